@@ -1,0 +1,281 @@
+"""Columns of any dtype, as plain arrays or Categoricals."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from glmlinks.data.messages import listing, suggestion
+from glmlinks.numerics import Array
+
+#: An array of floats, integers, booleans or dates; or a Categorical, for all text.
+Column = Any
+
+_NUMBER = re.compile(
+    r"[<>~(]?\s*[-+\u2212]?\s*[$€£]?\s*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£)]?", re.I
+)
+_NO_VALUE = {"na", "n/a", "n.a.", "nan", "null", "#n/a", "-", "--", ".", "?"}
+
+
+class Cleaned(NamedTuple):
+    """A column with masks of its missing and infinite entries; None where there are none."""
+
+    values: Column
+    missing: Array | None = None
+    infinite: Array | None = None
+
+
+class Table:
+    """A user's data, never changed: a pandas or polars frame, or a dict of columns."""
+
+    def __init__(self, data: Any) -> None:
+        self.is_indexed = isinstance(data, pd.DataFrame)
+        self.frame = _to_pandas(data)
+        self._labels: dict[str, list[Any]] = {}
+        for label in self.frame.columns.tolist():
+            self._labels.setdefault(str(label).strip(), []).append(label)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def names(self) -> list[str]:
+        """The column names, without stray spaces."""
+        return list(self._labels)
+
+    def __contains__(self, name: str) -> bool:
+        return name.strip() in self._labels
+
+    def read(self, reader: Callable[[Table], Any]) -> Any:
+        """Apply `reader` to the table; a table in pieces applies it to each."""
+        return reader(self)
+
+    def column(self, name: str) -> Cleaned:
+        """The column called `name`."""
+        if name not in self:
+            raise ValueError(f"The data have no column {name!r}. {suggestion(name, self.names)}")
+        labels = self._labels[name.strip()]
+        if len(labels) > 1:
+            raise ValueError(f"The data have {len(labels)} columns named {name!r}. Rename one.")
+        return clean(self.frame[labels[0]])
+
+    def rowwise(self, option: str, value: Any) -> Cleaned:
+        """A row-wise option, given as a column name, a number, an array or a Series."""
+        if isinstance(value, str):
+            return self.column(value)
+        if isinstance(value, pd.DataFrame) and value.shape[1] == 1:
+            value = value.iloc[:, 0]
+        if isinstance(value, pd.Series) and self.is_indexed:
+            return clean(self.align(option, value))
+        if np.ndim(value) == 0:
+            value = np.full(len(self), value)
+        if np.shape(value) not in ((len(self),), (len(self), 1)):
+            raise ValueError(
+                f"{option} has the shape {np.shape(value)}, but the data have {len(self)} rows. "
+                "Give one value for each row of the data, or a column name."
+            )
+        return clean(np.ravel(value) if np.ndim(value) == 2 else value)
+
+    def align(self, option: str, values: Any) -> Any:
+        """Put a Series or DataFrame in the order of the data's index."""
+        index = self.frame.index
+        if values.index.equals(index):
+            return values
+        if values.index.is_unique and (
+            index.isin(values.index).all() or values.index.isin(index).all()
+        ):
+            return values.reindex(index)
+        raise ValueError(
+            f"The index of {option} does not match that of the data. Make it a column of the "
+            "data, or pass .to_numpy() if the rows are in the same order."
+        )
+
+    def mask(self, subset: Any) -> Array:
+        """The rows that `subset` selects: by truth values, a column name or index labels."""
+        if not isinstance(subset, str | pd.Series):
+            subset = np.asarray(subset)
+        if not isinstance(subset, str):
+            labels, kind = pd.Index(subset), types.infer_dtype(subset)
+            flags = len(labels) == len(self) > 2 and labels.dropna().isin([0, 1]).all()
+            if kind != "boolean" and not flags:
+                absent = labels.difference(self.frame.index)
+                if len(absent):
+                    raise ValueError(f"subset holds {listing(absent)}, not in the data's index.")
+                return self.frame.index.isin(labels)
+        values, missing, _ = self.rowwise("subset", subset)
+        known = np.ones(len(self), dtype=bool) if missing is None else ~missing
+        if not is_number(values, "biuf") or not np.isin(values[known], [0, 1]).all():
+            raise ValueError("subset must be true or false in each row, as data['age'] > 30 is.")
+        return known & (values == 1)
+
+
+def _to_pandas(data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        return data.copy(deep=False)
+    if isinstance(data, pd.Series):
+        return data.to_frame().T.infer_objects()
+    if hasattr(data, "get_columns"):  # polars, whose own conversion would need pyarrow
+        return pd.DataFrame({column.name: _from_polars(column) for column in data.get_columns()})
+    if hasattr(data, "to_pandas"):
+        return data.to_pandas()
+    if isinstance(data, Mapping):
+        one_row = all(np.ndim(value) == 0 for value in data.values())
+        return pd.DataFrame(dict(data), index=[0] if one_row else None)
+    if getattr(getattr(data, "dtype", None), "names", None):
+        return pd.DataFrame(data)
+    raise ValueError(f"The data must be a DataFrame or a dict, not {type(data).__name__}.")
+
+
+def _from_polars(column: Any) -> Any:
+    if type(column.dtype).__name__ == "Enum":
+        return pd.Categorical(column.to_numpy(), column.dtype.categories.to_list(), ordered=True)
+    return column.to_numpy()
+
+
+def clean(values: Any) -> Cleaned:
+    """Bring any dtype to a `Column`. Blank text counts as missing."""
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        array = np.asarray(values, dtype={"b": bool, "f": float}.get(dtype.kind, np.int64))
+        with np.errstate(all="ignore"):
+            if dtype.kind != "f" or np.isfinite(array.sum()):
+                return Cleaned(array)
+        return Cleaned(array, _or_none(np.isnan(array)), _or_none(np.isinf(array)))
+    series = pd.Series(values, copy=False)
+    kind = types.infer_dtype(series)
+    if kind in ("floating", "mixed-integer-float", "decimal", "empty"):
+        return clean(series.where(series.notna(), np.nan).to_numpy(float, na_value=np.nan))
+    if kind in ("boolean", "integer"):
+        array = series.to_numpy(bool if kind == "boolean" else np.int64, na_value=0)
+        return Cleaned(array, _or_none(series.isna().to_numpy()))
+    if series.dtype.kind in "mM" or kind == "complex":
+        return Cleaned(series.array, _or_none(series.isna().to_numpy()))
+    text = categorical(series)
+    blank = [level for level in text.categories if isinstance(level, str) and not level.strip()]
+    text = text.remove_categories(blank) if blank else text
+    return Cleaned(text, _or_none(text.codes < 0))
+
+
+def categorical(values: Any) -> pd.Categorical:
+    """Values as a Categorical, whose levels are sorted unless it is one already."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return values.array if isinstance(values, pd.Series) else values
+    if values.dtype.kind in "biufmM":
+        return pd.Categorical.from_codes(*pd.factorize(values, sort=True), validate=False)
+    codes, found = pd.factorize(values)
+    found = found.tolist()
+    order = sorted(range(len(found)), key=lambda i: sort_key(found[i]))
+    rank = np.append(np.argsort(order), -1)
+    levels = pd.Index([found[i] for i in order], dtype=object)
+    return pd.Categorical.from_codes(rank[codes], levels, validate=False)
+
+
+def sort_key(level: Any) -> tuple[bool, Any]:
+    """Order levels with numbers before text, and text regardless of stray spaces."""
+    return (True, level.strip()) if isinstance(level, str) else (False, level)
+
+
+def labels(name: str, values: Column, missing: Array | None = None) -> pd.Categorical:
+    """The labels of groups or clusters, with no unused level."""
+    values = categorical(values)
+    if missing is not None:
+        values = pd.Categorical.from_codes(np.where(missing, -1, values.codes), dtype=values.dtype)
+    if values.categories.dtype.kind not in "biufmM":
+        refuse_near_duplicates(name, present_levels(values), "If they are distinct, number them.")
+    return values if _level_counts(values).all() else values.remove_unused_categories()
+
+
+def _level_counts(values: pd.Categorical) -> Array:
+    return np.bincount(values.codes.astype(np.intp) + 1, minlength=len(values.categories) + 1)[1:]
+
+
+def present_levels(values: pd.Categorical) -> list[Any]:
+    """The levels that occur, in the Categorical's order."""
+    return list(itertools.compress(values.categories.tolist(), _level_counts(values)))
+
+
+def is_number(column: Column, kinds: str = "iuf") -> bool:
+    """Whether a column is an array of one of the NumPy `kinds`."""
+    return isinstance(column, np.ndarray) and column.dtype.kind in kinds
+
+
+def numbers(name: str, column: Column) -> Array:
+    """A column as floats, or an error that shows why it cannot be."""
+    if is_number(column, "biuf"):
+        return column.astype(float, copy=False)
+    levels = present_levels(categorical(column))
+    if all(isinstance(level, int | float) for level in levels):
+        return np.asarray(column, dtype=float)
+    raise ValueError(f"{name} must hold numbers, but holds text {_conversion_advice(levels)}")
+
+
+def tidy(level: Any) -> Any:
+    """A level without stray spaces, and with accents written one way."""
+    return unicodedata.normalize("NFC", level.strip()) if isinstance(level, str) else level
+
+
+def fold(level: Any) -> Any:
+    """A level without regard to letter case or spacing."""
+    return " ".join(tidy(level).split()).casefold() if isinstance(level, str) else level
+
+
+def refuse_numbers_as_text(name: str, levels: Sequence[Any]) -> None:
+    """Stop a column that is mostly numbers from becoming a dummy per value."""
+    real = [str(level).strip() for level in levels if fold(level) not in _NO_VALUE]
+    if real and 2 * sum(bool(_NUMBER.fullmatch(text)) for text in real) > len(real):
+        raise ValueError(
+            f"The column {name!r} holds numbers stored as text {_conversion_advice(levels)} "
+            f"If the values are categories, write C({name})."
+        )
+
+
+def _conversion_advice(levels: Sequence[Any]) -> str:
+    parsed = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce")
+    odd = [level for level, number in zip(levels, parsed, strict=True) if pd.isna(number)]
+    return (
+        f"such as {listing(odd or levels, 3)}. Convert it with pd.to_numeric, or read the file "
+        "with decimal=, thousands= or na_values=."
+    )
+
+
+def refuse_near_duplicates(name: str, levels: Iterable[Any], remedy: str = "") -> None:
+    """Stop levels that differ only in letter case or spaces from counting as two."""
+    spellings: dict[Any, list[Any]] = {}
+    for level in levels:
+        spellings.setdefault(fold(level), []).append(level)
+    for variants in spellings.values():
+        if len(variants) > 1:
+            raise ValueError(
+                f"The levels {listing(variants)} of {name} differ only in letter case or spaces. "
+                f"Merge them, for example with .str.strip().str.lower(). {remedy}".strip()
+            )
+
+
+def _or_none(mask: Array) -> Array | None:
+    return mask if mask.any() else None
+
+
+class Selected(Mapping[str, Column]):
+    """Some rows of a set of columns, each cut only when it is asked for."""
+
+    def __init__(self, columns: Mapping[str, Column], rows: slice | Array) -> None:
+        self._columns, self._rows = columns, rows
+
+    def __getitem__(self, name: str) -> Column:
+        return self._columns[name][self._rows]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)

@@ -1,0 +1,151 @@
+"""A specification together with the rows that it was learned from."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmlinks.data import columns as cols
+from glmlinks.data.columns import Cleaned, Table
+from glmlinks.data.conditioning import examine
+from glmlinks.data.design import design_of_columns
+from glmlinks.data.messages import suggestion
+from glmlinks.data.records import Records
+from glmlinks.data.sample import Sample
+from glmlinks.data.specification import Specification, keep_columns
+from glmlinks.numerics import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """All that a model knows of its data.
+
+    Attributes
+    ----------
+    spec : Specification
+    dropped : Counter
+        The rows left out, by reason.
+    rows : Sample or None
+        None once the data have been removed; `sample` then says so.
+    records : Records or None
+        The columns that `rows` were built from.
+    table : Table or None
+        The user's data, for columns named later. A restored dataset has only its index.
+    rebuild : callable, optional
+        Gives the dataset again without the rows that lack the given cluster labels.
+    """
+
+    spec: Specification
+    dropped: Counter[str]
+    rows: Sample | None = None
+    records: Records | None = None
+    table: Table | None = None
+    rebuild: Callable[[Any], Dataset] | None = None
+
+    @property
+    def sample(self) -> Sample:
+        """The arrays of the fit."""
+        if self.rows is None:
+            raise ValueError(
+                "This needs the rows of the fit, which were removed. Only the summary, the "
+                "estimates, Wald tests and predictions for new data remain."
+            )
+        return self.rows
+
+    @functools.cached_property
+    def index(self) -> pd.Index:
+        """The labels of the rows used."""
+        assert self.sample is not None and self.table is not None and self.records is not None
+        positions = self.records.whole("A result for each row").positions
+        return self.table.frame.index if positions is None else self.table.frame.index[positions]
+
+    @property
+    def unit_index(self) -> pd.Index:
+        """The labels of the units: the groups, if there are any."""
+        groups = self.sample.labels.get("groups")
+        if groups is None:
+            return self.index
+        return pd.Index(groups.categories.tolist(), name=self.spec.option_columns["groups"] or None)
+
+    def per_row(self, function: Callable[[Dataset], Any]) -> Any:
+        """A Series or DataFrame that `function` makes of the dataset, in the user's kind of data."""
+        labelled = function(self)
+        return labelled if self.spec.is_labelled else labelled.to_numpy()
+
+    def column(self, option: str, value: Any) -> Cleaned:
+        """A row-wise value for the rows used. It may be given for those or for all rows."""
+        assert self.sample is not None and self.table is not None and self.records is not None
+        records, table = self.records, self.table
+        if isinstance(value, str):
+            options = {column: key for key, column in self.spec.option_columns.items()}
+            own = {**{c: records.options[key] for c, key in options.items()}, **records.columns}
+            if value in own:
+                return Cleaned(own[value], records.gaps.get(value))
+            if value not in table:
+                known = dict.fromkeys([*table.names, *own])
+                raise ValueError(f"The data have no column {value!r}. {suggestion(value, known)}")
+        elif not isinstance(value, pd.Series) and np.shape(value)[:1] == (records.size,):
+            return Table(pd.DataFrame(index=self.index)).rowwise(option, value)
+        rows = slice(None) if records.positions is None else records.positions
+        return Cleaned(*(x if x is None else x[rows] for x in table.rowwise(option, value)))
+
+    def labelled(self, **labels: Any) -> Sample:
+        """The sample with further labels, each a column name or a value per row."""
+        extra = {
+            name: cols.labels(
+                value if isinstance(value, str) else name, *self.column(name, value)[:2]
+            )
+            for name, value in labels.items()
+        }
+        return replace(self.sample, labels={**self.sample.labels, **extra})
+
+    def without_unlabelled(self, cluster: Any) -> Dataset:
+        """The dataset learned afresh from the rows that have a cluster label."""
+        if self.rebuild is None:
+            raise ValueError(
+                "Some cluster labels are missing. Drop those rows and build the model again."
+            )
+        if not isinstance(cluster, str | pd.Series):
+            assert self.table is not None and self.records is not None
+            if len(cluster) < len(self.table):
+                cluster = pd.Series(np.ravel(cluster), self.records.positions)
+                cluster = cluster.reindex(range(len(self.table))).array
+        return self.rebuild(cluster)
+
+    def with_designs(
+        self, names: Sequence[Sequence[str]], build: Callable[[Sample], Sequence[Array]]
+    ) -> Dataset:
+        """The same rows with other matrices, for a fit that will not be asked to predict."""
+        equations = tuple(
+            replace(eq, design=design_of_columns(own, [None if n == "const" else n for n in own]))
+            for eq, own in zip(self.spec.equations, names, strict=True)
+        )
+        sample = self.sample.map(lambda rows: replace(rows, designs=tuple(build(rows))))
+        spec, sample = conditioned(replace(self.spec, equations=equations), sample)
+        return replace(self, spec=spec, rows=sample)
+
+
+def conditioned(spec: Specification, sample: Sample) -> tuple[Specification, Sample]:
+    """Examine each design, and take its aliased columns out of the sample."""
+    examined: dict[int, Any] = {}
+    keys = [
+        id(equation.design) if spec.observed != "selection" and equation.outcome is not None else i
+        for i, equation in enumerate(spec.equations)
+    ]
+    for i, (key, equation) in enumerate(zip(keys, spec.equations, strict=True)):
+        if key not in examined:
+            examined[key] = examine(equation.design, sample, i, equation.outcome)
+    designs = [examined[key] for key in keys]
+    if not all(design.kept.all() for design in designs):
+        masks = [design.kept for design in designs]
+        sample = sample.map(
+            lambda rows: replace(rows, designs=tuple(map(keep_columns, rows.designs, masks)))
+        )
+    equations = (replace(eq, design=d) for eq, d in zip(spec.equations, designs, strict=True))
+    return replace(spec, equations=tuple(equations)), sample

@@ -1,0 +1,207 @@
+"""Factors: expressions that are known to give so many numbers, or one of so many levels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmlinks.data import columns as cols
+from glmlinks.data.columns import Column
+from glmlinks.data.expressions import Expression
+from glmlinks.data.messages import listing, plain
+from glmlinks.data.records import Records
+from glmlinks.data.transforms import Declared
+from glmlinks.numerics import Array
+from glmlinks.numerics.differences import rowwise_slope
+
+
+@dataclass(frozen=True)
+class Factor:
+    """An expression on the right-hand side.
+
+    Attributes
+    ----------
+    expression : Expression
+    levels : tuple or None
+        None for a numeric factor.
+    width : int
+        The columns of a numeric factor.
+    is_rowwise : bool
+        Whether each row's value depends on that row alone, as it does not for a rank or a lag.
+    """
+
+    expression: Expression
+    levels: tuple[Any, ...] | None = None
+    width: int = 1
+    is_rowwise: bool = True
+
+    @property
+    def name(self) -> str:
+        """As in the names of parameters."""
+        return self.expression.name
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The columns that it reads."""
+        return self.expression.variables
+
+    def values(self, columns: Mapping[str, Column]) -> Array:
+        """A matrix of numbers or a vector of level numbers, at rows other than the fit's."""
+        self.require_rowwise()
+        return self.read(self.expression.evaluate(columns))
+
+    def require_rowwise(self) -> None:
+        """Refuse to evaluate on other rows what depends on the rows of the fit."""
+        if not self.is_rowwise:
+            raise ValueError(
+                f"{self.name} depends on other rows than its own, so it cannot be evaluated on "
+                "new or changed data. Compute it as a column of the data and use that."
+            )
+
+    def read(self, value: Any) -> Array:
+        """Turn what the expression gave into numbers or level numbers; -1 is missing."""
+        if self.levels is None:
+            if isinstance(value, pd.Categorical):
+                value = cols.numbers(f"The column {self.name!r}", value)
+            value = np.asarray(value, dtype=float)
+            return value[:, None] if value.ndim == 1 else value
+        data = _categories(value)
+        if cols.is_number(data, "b") and self.levels == (False, True):
+            return data.astype(np.intp)
+        data = cols.categorical(data)
+        numbers = np.array([*map(self.level_finder(), data.categories), -1])[data.codes]
+        if (unseen := numbers == -2).any():
+            raise ValueError(
+                f"{self.name} has the level {plain(data[np.argmax(unseen)])!r}, which was not in "
+                f"the data of the fit. Its levels are {listing(self.levels)}."
+            )
+        return numbers
+
+    def level_finder(self) -> Any:
+        """A function from a label to its level's number, or to -2."""
+        exact = {level: i for i, level in enumerate(self.levels or ())}
+        loose = {cols.fold(level): i for level, i in exact.items()}
+        loose = loose if len(loose) == len(exact) else {}
+        return lambda label: exact.get(label, loose.get(cols.fold(label), -2))
+
+    def slope(self, columns: Mapping[str, Column], variable: str) -> Array:
+        """The derivative of a numeric factor in one of its variables."""
+        if not self.expression.code:
+            return np.ones((1, 1))
+        own = {name: columns[name] for name in self.variables}
+        size = max(map(len, own.values()))
+
+        def moved(values: Array, rows: Any) -> Array:
+            others = {name: c[rows] if len(c) == size else c for name, c in own.items()}
+            return self.values(others | {variable: values})
+
+        return rowwise_slope(moved, np.broadcast_to(own[variable], size).astype(float))
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What an expression gave on some rows."""
+
+    levels: list[Any] | None = None
+    width: int = 1
+    contrast: Any = None
+    order: Sequence[Any] = ()
+    is_listed: bool = False
+    is_text: bool = False
+    is_rowwise: bool = True
+
+    def merge(self, other: Survey) -> Survey:
+        """What it gave on both sets of rows."""
+        if self.levels is None or other.levels is None:
+            return other if self.levels is None else self
+        found = {*self.levels, *other.levels}
+        order = self.order if list(self.order) == list(other.order) else ()
+        levels = [x for x in order if x in found] or sorted(found, key=cols.sort_key)
+        rowwise = self.is_rowwise and other.is_rowwise
+        return Survey(levels, 1, self.contrast, order, self.is_listed, self.is_text, rowwise)
+
+
+def learn_factors(
+    expressions: Sequence[Expression], records: Records
+) -> tuple[list[Factor], list[Any]]:
+    """The factor that each expression is in `records`, and the contrast that it asks for."""
+    expressions = [expression.frozen(records) for expression in expressions]
+    surveys = records.reduce(
+        lambda part: [_survey(e, part) for e in expressions] if part.size else None,
+        lambda a, b: list(map(Survey.merge, a, b)) if a and b else a or b,
+    )
+    factors = [_factor(*pair) for pair in zip(expressions, surveys, strict=True)]
+    for factor in factors:
+        if not factor.is_rowwise:
+            records.whole(f"{factor.name}, which depends on other rows than its own,")
+    return factors, [survey.contrast for survey in surveys]
+
+
+def _factor(expression: Expression, survey: Survey) -> Factor:
+    if survey.levels is None:
+        return Factor(expression, None, survey.width, survey.is_rowwise)
+    if survey.is_listed:
+        return Factor(expression, tuple(survey.levels), 1, survey.is_rowwise)
+    if survey.is_text and not expression.code:
+        cols.refuse_numbers_as_text(expression.name, survey.levels)
+    remedy = f"If they are distinct, list the levels: C({expression.variables[0]}, levels=[...])."
+    cols.refuse_near_duplicates(expression.name, survey.levels, remedy)
+    levels = tuple(cols.tidy(plain(level)) for level in survey.levels)
+    return Factor(expression, levels, 1, survey.is_rowwise)
+
+
+def _survey(expression: Expression, records: Records) -> Survey:
+    value = expression.on(records)
+    if not expression.code and cols.is_number(value):
+        return Survey()
+    declared = value if isinstance(value, Declared) else Declared(value)
+    data = _categories(value)
+    if np.ndim(data) not in (1, 2) or len(data) != records.size:
+        raise ValueError(f"{expression.name} does not give one value for each row of the data.")
+    rowwise = not expression.code or _is_rowwise(expression, records, data)
+    if not isinstance(value, Declared):
+        if cols.is_number(data):
+            return Survey(width=1 if data.ndim == 1 else data.shape[1], is_rowwise=rowwise)
+        if data.dtype.kind in "mMc":
+            raise ValueError(
+                f"{expression.name} holds {data.dtype} values. Turn them into real numbers, such "
+                f"as days since a start, or write C({expression.name}) for categories."
+            )
+    order = declared.levels
+    if order is None and isinstance(data, pd.Categorical):
+        order = data.categories.tolist()
+    found = cols.present_levels(cols.categorical(data))
+    if declared.levels is not None:
+        if unlisted := set(found) - set(declared.levels):
+            raise ValueError(f"{expression.name} does not list the level {listing(unlisted)}.")
+        found = [level for level in declared.levels if level in set(found)]
+    is_text = isinstance(data, pd.Categorical) and data.categories.dtype == object
+    is_text = is_text and not data.ordered and any(isinstance(level, str) for level in found)
+    listed = declared.levels is not None
+    return Survey(found, 1, declared.contrast, order or (), listed, is_text, rowwise)
+
+
+def _categories(value: Any) -> Column:
+    """The array or Categorical inside what an expression gave."""
+    while isinstance(value, Declared):
+        value = value.data
+    if isinstance(value, pd.Series) or getattr(value, "dtype", None) == np.dtype(object):
+        return cols.clean(value).values
+    return value if isinstance(value, pd.api.extensions.ExtensionArray) else np.asarray(value)
+
+
+def _is_rowwise(expression: Expression, records: Records, whole: Column) -> bool:
+    """Whether a few rows, shuffled and on their own, give what they gave among all."""
+    rows = np.arange(records.size)[:: -(records.size // 12 + 2)]
+    try:
+        part = _categories(expression.evaluate(cols.Selected(records.columns, rows)))
+    except ValueError:
+        return False
+    if cols.is_number(whole) and cols.is_number(part):
+        close = np.abs(part - whole[rows]) <= 1e-9 * np.abs(part)
+        return bool((close | ~np.isfinite(part)).all())
+    return list(map(str, part)) == list(map(str, whole[rows]))

@@ -1,0 +1,138 @@
+"""The text of formulas: R's spellings, ``.``, and the split into outcomes and terms."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import patsy
+
+#: The source of each factor of a term; the intercept has none.
+Term = tuple[str, ...]
+
+_STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_SPELLING = re.compile(rf"({_STRING})|`([^`]*)`|(\^)|(?<![\w.])([^\W\d]\w*\.[\w.]*)")
+_DOT = re.compile(r"(?<![\w.)\]])\.(?![\w.])")
+
+
+def caller_namespace(eval_env: Any, depth: int) -> Mapping[str, Any]:
+    """The names that a formula may use: those of the frame `depth` calls above the caller.
+
+    `eval_env` is statsmodels' option: further frames to go up, -1 for none, or a namespace.
+    """
+    if eval_env is not None and not isinstance(eval_env, int):
+        return getattr(eval_env, "namespace", eval_env)
+    if eval_env == -1:
+        return {}
+    frame = sys._getframe(depth + 1 + (eval_env or 0))
+    return ChainMap(dict(frame.f_locals), frame.f_globals)
+
+
+def split(formula: Any, columns: Sequence[str]) -> tuple[list[str], str]:
+    """The outcomes' expressions and the right-hand side, in Python's spelling."""
+    if not isinstance(formula, str):
+        raise ValueError(f"A formula must be text such as 'y ~ x', not {type(formula).__name__}.")
+    text = _SPELLING.sub(lambda match: _respell(match, columns), " ".join(formula.splitlines()))
+    skeleton = _skeleton(text)
+    if skeleton.count("~") != 1:
+        raise ValueError(f"The formula {formula!r} needs exactly one '~', as in 'y ~ x'.")
+    tilde = skeleton.index("~")
+    left = _skeleton(text[:tilde], hide_groups=True)
+    outcomes = [text[part.start() : part.end()].strip() for part in re.finditer(r"[^+]+", left)]
+    return [outcome for outcome in outcomes if outcome], text[tilde + 1 :].strip()
+
+
+def terms(right: str, dot: Sequence[str]) -> tuple[list[Term], list[str]]:
+    """The terms of a right-hand side, and the factors that it mentions only to remove them."""
+    _refuse_misleading_operators(right)
+    for match in reversed(list(_DOT.finditer(_skeleton(right)))):
+        right = right[: match.start()] + _sum([_quote(name) for name in dot]) + right[match.end() :]
+    kept = _parse(right)
+    skeleton = _skeleton(right)
+    if not re.search(r"-\s*[^\s01]", skeleton):
+        return kept, []
+    added = "".join("+" if mark == "-" else c for mark, c in zip(skeleton, right, strict=True))
+    used = {factor for term in kept for factor in term}
+    return kept, [factor for term in _parse(added) for factor in term if factor not in used]
+
+
+def constraints(hypothesis: Any, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """R and q of the hypothesis ``R @ params = q``, in any form that statsmodels takes."""
+    try:
+        parsed = patsy.DesignInfo(list(names)).linear_constraint(hypothesis)
+    except (patsy.PatsyError, ValueError) as error:
+        raise ValueError(
+            f"Cannot read the hypothesis: {error}\nThe parameters are {', '.join(names)}."
+        ) from None
+    return parsed.coefs, parsed.constants.ravel()
+
+
+def _parse(right: str) -> list[Term]:
+    try:
+        description = patsy.ModelDesc.from_formula(right)
+    except patsy.PatsyError as error:
+        raise ValueError(
+            f"Cannot read the formula: {error}\n"
+            "Put a column name that has spaces or symbols in backticks: `my column`."
+        ) from None
+    except RecursionError:
+        raise ValueError("The formula has too many terms to read. Write '.' for them.") from None
+    return [tuple(factor.code for factor in term.factors) for term in description.rhs_termlist]
+
+
+def _respell(match: re.Match[str], columns: Sequence[str]) -> str:
+    _, backticked, caret, dotted = match.groups()
+    if caret:
+        return "**"
+    if backticked is not None:
+        return _quote(backticked)
+    if dotted in columns:
+        return _quote(dotted)
+    return "factor" if dotted == "as.factor" else match.group()
+
+
+def _quote(name: str) -> str:
+    return name if name.isidentifier() else f"Q({name!r})"
+
+
+def _sum(names: Sequence[str]) -> str:
+    """Add names in nested groups, since patsy recurses once per plus sign."""
+    if len(names) > 64:
+        return f"({_sum(names[: len(names) // 2])} + {_sum(names[len(names) // 2 :])})"
+    return f"({' + '.join(names) or 1})"
+
+
+def _skeleton(text: str, hide_groups: bool = False) -> str:
+    """`text` with strings and the insides of calls blanked, leaving the formula's operators."""
+    text = re.sub(_STRING, lambda match: "_" * len(match.group()), text)
+    marks, depth, previous = [], 0, ""
+    for character in text:
+        opens = character in "([{"
+        is_call = previous.isalnum() or previous in ("_", ")", "]") or character != "("
+        depth += opens and bool(depth or is_call or hide_groups)
+        marks.append("_" if depth else character)
+        depth -= bool(depth) and character in ")]}"
+        previous = previous if character.isspace() else character
+    return "".join(marks)
+
+
+def _refuse_misleading_operators(right: str) -> None:
+    skeleton = _skeleton(right)
+    if "|" in skeleton:
+        raise ValueError(
+            "'|' has no meaning in a formula here. For (1 | id), use "
+            "RandomInterceptModel.from_formula(formula, data, groups='id')."
+        )
+    if re.search(r"(?<![\w.])offset\s*\(", right):
+        raise ValueError("Give an offset as an option, offset='column', not in the formula.")
+    power = re.search(r"(\([^()+*]*\)|\w[\w.]*)\s*\*\*\s*([\w.]+)", skeleton)
+    if power and power.group(1).strip("( )") != ".":
+        base = right[power.start(1) : power.end(1)]
+        raise ValueError(
+            f"In a formula, {base}**{power.group(2)} means {base} crossed with itself, which is "
+            f"just {base}. For the power, write I({base}**{power.group(2)})."
+        )

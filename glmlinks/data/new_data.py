@@ -1,0 +1,151 @@
+"""Other rows than the fit's, read as the fit's were: for predictions and held-out checks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmlinks.data.columns import Cleaned, Column, Table
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.records import gather
+from glmlinks.data.sources import read_matrix, split_matrices
+from glmlinks.data.specification import Specification, required_variables, with_missing
+from glmlinks.numerics import Array
+
+
+def read(
+    spec: Specification,
+    data: Any,
+    *,
+    purpose: str = "rows",
+    offset: Any = None,
+    fixed: Mapping[str, Column] | None = None,
+    labels: Sequence[str] = (),
+) -> Dataset:
+    """Read new data.
+
+    Parameters
+    ----------
+    spec : Specification
+    data
+        A table. For a model built from arrays, also ``exog`` or, to be scored, ``(endog, exog)``.
+    purpose : {"rows", "average", "score"}
+        "rows" keeps every row and marks those that lack a value. The others drop those rows and
+        use the fit's weight columns where the data have them; "score" needs the outcomes too.
+    offset
+        As in the fit. Needed if that was not a column name.
+    fixed : dict
+        Columns of one value, which stand in for the data's.
+    labels : sequence of str
+        Options such as "groups" to read too.
+    """
+    endog = None
+    if purpose == "score" and not spec.formula and isinstance(data, tuple):
+        endog, data = data
+    by_name = isinstance(data, Mapping) or set(spec.variables) <= set(
+        map(str, getattr(data, "columns", []))
+    )
+    if spec.formula or (by_name and not isinstance(data, np.ndarray | list)):
+        table, vectors, matrices = Table(data), {}, []
+    else:
+        table, vectors, matrices = _read_arrays(spec, data)
+    responses = [source for outcome in spec.outcomes for source in outcome.sources]
+    if endog is not None:
+        given = pd.DataFrame(endog)
+        for j, source in enumerate(responses):
+            vectors[source.name] = table.rowwise("endog", given.iloc[:, min(j, given.shape[1] - 1)])
+    first = np.zeros(len(table), dtype=np.intp)
+    vectors |= {name: Cleaned(value[first]) for name, value in (fixed or {}).items()}
+
+    trials = ["trials"] if "trials" in spec.option_columns else []
+    counted = [*spec.outcomes[0].variables, *(spec.option_columns[name] for name in trials)]
+    has_counts = spec.outcomes[0].form != "binary" and all(name in table for name in counted)
+    response = purpose == "score" or (purpose == "average" and has_counts)
+    options = _offsets(spec, offset)
+    options |= {name: _option_column(spec, name) for name in [*labels, *trials * response]}
+    if purpose != "rows":
+        weights = {
+            key: spec.option_columns.get(key) for key in ("freq_weights", "sampling_weights")
+        }
+        options |= {key: column for key, column in weights.items() if column and column in table}
+
+    def find(key: str, value: Any) -> Cleaned:
+        is_given = isinstance(value, str) and value in vectors
+        return vectors[value] if is_given else table.rowwise(key, value)
+
+    expressions = [f.expression for eq in spec.equations for f in eq.design.factors]
+    expressions += responses * response
+    required = required_variables(expressions)
+    columns = {
+        name: find(name, name) if name in required else with_missing(find(name, name))
+        for expression in expressions
+        for name in expression.variables
+    }
+    optional = {*columns, *options} if purpose == "rows" else set()
+    if purpose != "rows" and spec.observed == "selection":
+        always = {*spec.equations[0].design.variables, *spec.outcomes[0].variables}
+        optional = set(columns) - always
+    rowwise = {key: find(key, value) for key, value in options.items()}
+    records = gather(len(table), columns, rowwise, optional=optional)
+    if not records.size and purpose != "rows":
+        raise ValueError("The data have no complete row.")
+    sample = spec.sample(records, [] if fixed else matrices, response, strict=purpose != "rows")
+    return Dataset(spec, records.dropped, sample, records, table)
+
+
+def _option_column(spec: Specification, option: str) -> str:
+    if not spec.option_columns.get(option):
+        raise ValueError(
+            f"This needs {option} for the new rows. Fit the model by formula with {option}= the "
+            "name of a column, and give the new data that column."
+        )
+    return spec.option_columns[option]
+
+
+def _offsets(spec: Specification, offset: Any) -> dict[str, Any]:
+    keys = {equation.name: equation.offset for equation in spec.equations if equation.offset}
+    if offset is not None and not keys:
+        raise ValueError("The model was fitted without an offset, so it cannot take one.")
+    given = {}
+    for name, key in keys.items():
+        value = offset.get(name) if isinstance(offset, Mapping) else offset
+        if value is None and not spec.option_columns[key]:
+            raise ValueError(
+                "The model was fitted with an offset that is not a column of the data. "
+                "Pass offset= for the new rows; offset=0 leaves it out."
+            )
+        given[key] = spec.option_columns[key] if value is None else value
+    return given
+
+
+def _read_arrays(spec: Specification, exog: Any) -> tuple[Table, dict[str, Cleaned], list[Array]]:
+    """Matrices for a model that was built from arrays, matched by position."""
+    given = split_matrices(exog)
+    if len(given) not in (1, len(spec.equations)):
+        raise ValueError(
+            f"Give one matrix, or one for each of the {len(spec.equations)} equations."
+        )
+    vectors, matrices = {}, []
+    for equation, values in zip(spec.equations, given * len(spec.equations), strict=False):
+        design, width = equation.design, len(equation.design.all_names)
+        is_one_row = width > 1 and np.ndim(values) == 1
+        matrix, columns, _ = read_matrix(np.atleast_2d(values) if is_one_row else values)
+        if matrix.shape[1] != width:
+            raise ValueError(
+                f"The new data have {matrix.shape[1]} column(s), but {equation.name} was fitted "
+                f"with {width}, any constant included. For equations with different matrices, "
+                "pass a list of them."
+            )
+        for part, column in zip(design.parts, columns, strict=True):
+            if part.factors:
+                vectors[part.factors[0].name] = column
+            elif (column.values != 1).any():
+                raise ValueError(f"Column {part.start} was the constant, and must be all ones.")
+        matrices.append(matrix)
+    is_indexed = isinstance(given[0], pd.DataFrame)
+    table = Table(pd.DataFrame(index=given[0].index if is_indexed else range(len(matrices[0]))))
+    table.is_indexed = is_indexed
+    return table, vectors, matrices

@@ -1,0 +1,314 @@
+"""From a model's arguments to its dataset."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from statsmodels.tools.sm_exceptions import CollinearityWarning
+
+from glmlinks.data import sources
+from glmlinks.data.columns import Table, labels, tidy
+from glmlinks.data.dataset import Dataset, conditioned
+from glmlinks.data.design import Design, design_of_terms
+from glmlinks.data.factors import learn_factors
+from glmlinks.data.messages import check_choice, check_keywords, listing, suggestion, warn
+from glmlinks.data.records import Records, gather
+from glmlinks.data.response import Outcome, learn_outcome
+from glmlinks.data.sources import Formulas, Source
+from glmlinks.data.specification import Equation, Specification, required_variables, with_missing
+from glmlinks.numerics.parallel import add, serial_blas
+
+COMMON_OPTIONS = ("offset", "freq_weights", "sampling_weights", "subset", "missing", "success")
+_ROWWISE = ("freq_weights", "sampling_weights", "trials", "groups", "outcome", "cluster")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The data that a model takes.
+
+    Attributes
+    ----------
+    model : str
+        Its name, for messages.
+    fewest, most : int
+        How many outcomes.
+    keywords : tuple of str
+        Its own options, for suggesting one.
+    takes_counts, is_recursive : bool
+        Whether a response may be counts, and whether one outcome may explain another.
+    observed : {"both", "selection", "product"}
+    scale : str or array_like, optional
+        The formula or matrix of an equation for the scale.
+    """
+
+    model: str
+    fewest: int = 1
+    most: int = 1
+    keywords: tuple[str, ...] = ()
+    takes_counts: bool = True
+    is_recursive: bool = False
+    observed: str = "both"
+    scale: Any = None
+
+
+@serial_blas
+def prepare(
+    endog: Any, exog: Any, layout: Layout, options: Mapping[str, Any], **own: Any
+) -> Dataset:
+    """Read, check and code a model's data. `own` are its own row-wise options."""
+    if isinstance(endog, Dataset):
+        return endog
+    check_keywords(options, [*COMMON_OPTIONS, *own, *layout.keywords])
+    options = {name: value for name, value in {**options, **own}.items() if value is not None}
+    check_choice("missing", options.setdefault("missing", "drop"), ["drop", "raise", "none"])
+    if isinstance(endog, Formulas):
+        offset = options.get("offset")
+        named = [options.get(name) for name in (*_ROWWISE, "subset")]
+        named += list(offset.values()) if isinstance(offset, Mapping) else [offset]
+        source = sources.from_formulas(
+            endog, [n for n in named if isinstance(n, str)], layout.scale
+        )
+    else:
+        if layout.observed == "product" and np.ndim(endog) == 1:
+            endog = _twice(endog)
+        source = sources.from_arrays(
+            endog, exog, layout.most > 1 and "groups" not in options, layout.scale
+        )
+    dataset = _learn(_check_outcomes(source, layout, "trials" in options), layout, options)
+    if aliased := aliased_columns(dataset.spec):
+        warn(
+            f"Left out {listing(aliased, quote=False)}: in the rows used, each is constant or a "
+            "combination of the columns before it.",
+            CollinearityWarning,
+        )
+    return dataset
+
+
+def aliased_columns(spec: Specification) -> list[str]:
+    """The columns that were left out, and the factors that have a single level."""
+    return [
+        spec.qualified(equation, name)
+        for equation in spec.equations
+        for part in equation.design.parts
+        if part.factors or equation.outcome is not None
+        for name in (equation.design.all_names[part.start : part.stop] or [part.term])
+        if name not in equation.design.names
+    ]
+
+
+def by_outcome(option: str, value: Any, names: list[str], default: Any = None) -> list[Any]:
+    """An option for each outcome, from one value for all or a dict keyed by outcome."""
+    if not isinstance(value, Mapping):
+        return [value] * len(names)
+    for name in value:
+        if name not in names:
+            raise ValueError(f"{option} names {name!r}, not an outcome. {suggestion(name, names)}")
+    return [value.get(name, default) for name in names]
+
+
+def _twice(endog: Any) -> Any:
+    return endog.to_frame().iloc[:, [0, 0]] if hasattr(endog, "iloc") else np.stack([endog] * 2, 1)
+
+
+def _check_outcomes(source: Source, layout: Layout, has_trials: bool) -> Source:
+    names = [name for name, _ in source.responses]
+    has_counts = has_trials or any(len(parts) == 2 for _, parts in source.responses)
+    if has_counts and (len(names) > 1 or not layout.takes_counts):
+        raise ValueError(
+            f"Here {layout.model} takes binary outcomes, written y1 + y2, and not counts. For a "
+            "table of counts, give a row per pattern and its count as freq_weights=."
+        )
+    if len(names) > 1 == layout.most:
+        raise ValueError(
+            f"{layout.model} takes one outcome, but got {listing(names)}: '+' on the left means "
+            "several outcomes. For counts write cbind(successes, failures); for a sum, I(a + b); "
+            "for a joint model, use BivariateModel."
+        )
+    if not layout.fewest <= len(names) <= layout.most:
+        span = f"{layout.fewest} to {layout.most}" if layout.fewest < layout.most else layout.most
+        raise ValueError(
+            f"{layout.model} takes {span} outcomes, as in 'y1 + y2 ~ x', not {len(names)}."
+        )
+    if layout.observed == "product" and names[0] == names[1]:
+        renamed = [(f"{name}{j + 1}", parts) for j, (name, parts) in enumerate(source.responses)]
+        source = replace(source, responses=renamed)
+    elif len(set(names)) < len(names):
+        raise ValueError(f"The outcomes {listing(names)} repeat a name. Give each one formula.")
+    _check_endogeneity(source, layout)
+    return source
+
+
+def _check_endogeneity(source: Source, layout: Layout) -> None:
+    causes = []
+    for j, (name, (response, *failures)) in enumerate(source.responses):
+        for k in range(len(source.sides)):
+            factors = source.expressions(k)
+            is_same = any(
+                e.code == response.code and e.variables == response.variables for e in factors
+            )
+            shares = any(set(response.variables) <= set(e.variables) for e in factors)
+            is_own = k == j or k >= len(source.responses)
+            if failures or not (is_same or (shares and not (is_own and response.code))):
+                continue
+            if is_own:
+                raise ValueError(f"The outcome {name} is also on its own right-hand side.")
+            if not layout.is_recursive:
+                raise ValueError(
+                    f"The outcome {name} explains another outcome. Only BivariateModel with "
+                    "observed='both' allows that."
+                )
+            if response.code:
+                raise ValueError(
+                    f"The outcome {name} is an expression and explains the other outcome. "
+                    "Compute it as a column, and use that column in both formulas."
+                )
+            causes.append(name)
+    if len(causes) > 1:
+        raise ValueError(
+            f"{causes[0]} and {causes[1]} each explain the other, so the four probabilities would "
+            "not add up to one. Keep only one of them on a right-hand side."
+        )
+
+
+def _learn(source: Source, layout: Layout, options: Mapping[str, Any]) -> Dataset:
+    names = [name for name, _ in source.responses]
+    offsets = by_outcome("offset", options.get("offset"), names)
+    keys = [f"offset of {name}" if len(names) > 1 else "offset" for name in names]
+    rowwise = {key: value for key, value in zip(keys, offsets, strict=True) if value is not None}
+    rowwise |= {name: options[name] for name in _ROWWISE if name in options}
+    records = source.table.read(_reader(source, layout, rowwise, options))
+    _require_rows(records)
+
+    successes = by_outcome("success", options.get("success"), names)
+    first = learn_outcome(*source.responses[0], records, successes[0], "trials" in options)
+    if first.form != "binary":
+        records = records.map(functools.partial(_count_trials, first))
+    if layout.observed == "selection":
+        needed = [*source.responses[1][1], *source.expressions(1)]
+        own = [*required_variables(needed), keys[1]]
+        records = records.map(functools.partial(_select, first, own, options["missing"]))
+    dropped = _require_rows(records)
+    seen = records
+    if layout.observed == "selection":
+        seen = records.map(lambda part: part.keep(first.counts(part)[0] == 1, ""))
+    outcomes = (
+        first,
+        *(
+            learn_outcome(name, parts, seen, success, False)
+            for (name, parts), success in list(zip(source.responses, successes, strict=True))[1:]
+        ),
+    )
+
+    designs = _designs(source, records, first.form == "binary" and len(outcomes) == 1)
+    equations = [
+        Equation(name, j, designs[j], keys[j] if keys[j] in rowwise else None)
+        for j, name in enumerate(names)
+    ]
+    equations += [Equation("scale", None, design) for design in designs[len(names) :]]
+    spec = Specification(
+        outcomes,
+        tuple(equations),
+        source.formula,
+        {key: value.strip() if isinstance(value, str) else "" for key, value in rowwise.items()},
+        bool(source.formula) or source.table.is_indexed,
+        layout.observed,
+        _outcome_levels(records) if "outcome" in options else (),
+    )
+    sample = records.map(functools.partial(spec.sample, matrices=source.matrices))
+    spec, sample = conditioned(spec, sample)
+    if not spec.coefficient_names:
+        raise ValueError(
+            "The model has no coefficient to estimate. Write 'y ~ 1' for an intercept."
+        )
+
+    def rebuild(cluster: Any) -> Dataset:
+        return _learn(source, layout, {**options, "cluster": cluster})
+
+    kind = getattr(source.table, "dataset_class", Dataset)
+    return kind(spec, dropped, sample, records, source.table, rebuild)
+
+
+def _reader(
+    source: Source, layout: Layout, rowwise: Mapping[str, Any], options: Mapping[str, Any]
+) -> Any:
+    by_equation = [source.expressions(k) for k in range(len(source.sides))]
+    responses = [list(parts) for _, parts in source.responses]
+    everything = [expression for group in responses + by_equation for expression in group]
+    variables = list(dict.fromkeys(name for e in everything for name in e.variables))
+    required = required_variables(everything)
+    optional: set[str] = set()
+    if layout.observed == "selection":
+        optional = required - required_variables(responses[0] + by_equation[0])
+        optional.add(f"offset of {source.responses[1][0]}")
+    vectors, subset, missing = source.vectors, options.get("subset"), options["missing"]
+
+    def read(table: Table) -> Records:
+        columns = {n: vectors[n] if n in vectors else table.column(n) for n in variables}
+        return gather(
+            len(table),
+            {name: c if name in required else with_missing(c) for name, c in columns.items()},
+            {name: table.rowwise(name, value) for name, value in rowwise.items()},
+            subset=None if subset is None else table.mask(subset),
+            missing=missing,
+            optional=optional,
+        )
+
+    return read
+
+
+def _require_rows(records: Records) -> Any:
+    size, dropped = records.reduce(lambda part: (part.size, part.dropped), add)
+    if not size:
+        reasons = "; ".join(f"{count} {reason}" for reason, count in dropped.items())
+        raise ValueError(f"No rows are left to fit: {reasons or 'the data are empty'}.")
+    return dropped
+
+
+def _outcome_levels(records: Records) -> tuple[Any, ...]:
+    found = labels("outcome", records.whole("Long data").options["outcome"]).categories
+    return tuple(tidy(level) for level in found.tolist())
+
+
+def _count_trials(outcome: Outcome, records: Records) -> Records:
+    trials = np.add(*outcome.counts(records))
+    records = replace(records, options={**records.options, "trials": trials})
+    return records.keep(trials > 0, "with no trials")
+
+
+def _select(first: Outcome, needed: list[str], missing: str, records: Records) -> Records:
+    """The second equation's values may be missing only where its outcome is not seen."""
+    absent = records.incomplete(needed)
+    if absent is None:
+        return records
+    lost = absent & (first.counts(records)[0] == 1)
+    if lost.any() and missing != "drop":
+        raise ValueError(f"Values are missing in {lost.sum()} selected rows. Pass missing='drop'.")
+    return records.keep(~lost, "with missing values in a selected row")
+
+
+def _designs(source: Source, records: Records, is_binary: bool) -> list[Design]:
+    if source.matrices:
+        return source.sides
+    found, contrasts = learn_factors(list(source.factors.values()), records)
+    factors = dict(zip(source.factors, found, strict=True))
+    total, at_once = records.reduce(
+        lambda part: (part.size, part.size), lambda a, b: (a[0] + b[0], max(a[1], b[1]))
+    )
+    for factor in found:
+        if is_binary and len(factor.levels or ()) == total > 30:
+            name = re.sub(r"^C\((\w+)\)$", r"\1", factor.name)
+            raise ValueError(
+                f"{factor.name} has a different level in every row, as an identifier has. "
+                f"Remove it from the formula, for example with 'y ~ . - {name}'."
+            )
+    coded = dict(zip(source.factors, contrasts, strict=True))
+    designs = {
+        key: design_of_terms(side, factors, coded, at_once)
+        for key, side in {id(side): side for side in source.sides}.items()
+    }
+    return [designs[id(side)] for side in source.sides]

@@ -1,0 +1,180 @@
+"""The rows that a model uses: selected, complete, and aligned with their options."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from glmlinks.data.columns import Cleaned, Column, numbers
+from glmlinks.numerics import Array
+
+LABEL_OPTIONS = ("groups", "outcome", "cluster")
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """Clean columns of equal length.
+
+    All that is learned from data goes through `reduce` and `map`, so that records held in
+    pieces on other machines can stand in for these.
+
+    Attributes
+    ----------
+    size : int
+    columns : dict
+        The variables of the formulas.
+    options : dict
+        Weights, offsets, trials and labels.
+    gaps : dict
+        For columns that may be missing in kept rows, where they are. Those entries are filled.
+    positions : ndarray or None
+        Where the rows stood in the user's data; None if all were kept.
+    dropped : Counter
+        Rows left out, by reason.
+    """
+
+    size: int
+    columns: Mapping[str, Column]
+    options: Mapping[str, Column] = field(default_factory=dict)
+    gaps: Mapping[str, Array] = field(default_factory=dict)
+    positions: Array | None = None
+    dropped: Counter[str] = field(default_factory=Counter)
+    evaluated: dict[str, Any] = field(default_factory=dict)
+
+    def reduce(self, function: Callable[[Records], Any], combine: Any = None) -> Any:
+        """`function` of the records; of each piece, merged by `combine`, if they are in pieces."""
+        return function(self)
+
+    def map(self, function: Callable[[Records], Records]) -> Records:
+        """Transform the records, or each of their pieces."""
+        return function(self)
+
+    def whole(self, purpose: str) -> Records:
+        """All rows at once, for a `purpose` that cannot work piece by piece."""
+        return self
+
+    def keep(self, kept: Array, reason: str) -> Records:
+        """Leave out the other rows, and count them."""
+        if kept.all():
+            return self
+        rows = np.flatnonzero(kept)
+        return Records(
+            len(rows),
+            *(
+                {name: column[rows] for name, column in group.items()}
+                for group in (self.columns, self.options, self.gaps)
+            ),
+            positions=rows if self.positions is None else self.positions[rows],  # type: ignore[misc]
+            dropped=self.dropped + Counter({reason: self.size - len(rows)}),
+        )
+
+    def incomplete(self, names: Iterable[str]) -> Array | None:
+        """The rows in which any of the named columns was missing."""
+        return _any([self.gaps.get(name) for name in names])
+
+    def repeats(self, variables: Iterable[str] = ()) -> Array:
+        """How many individuals each row stands for; none where `variables` are missing."""
+        counts = np.ones(self.size) * self.options.get("freq_weights", 1.0)
+        counts = counts * self.options.get("trials", 1.0)
+        absent = self.incomplete(variables)
+        return counts if absent is None else counts * ~absent
+
+
+def gather(
+    size: int,
+    columns: Mapping[str, Cleaned],
+    options: Mapping[str, Cleaned],
+    *,
+    subset: Array | None = None,
+    missing: str = "drop",
+    optional: Iterable[str] = (),
+) -> Records:
+    """Keep the rows of `subset` that are complete, but for the `optional` columns and options."""
+    everything, optional = {**columns, **options}, set(optional)
+    chosen = np.ones(size, dtype=bool) if subset is None else subset
+    absent = {name: c.missing for name, c in everything.items() if c.missing is not None}
+    required = {name: mask for name, mask in absent.items() if name not in optional}
+    counts = {name: count for name, mask in required.items() if (count := np.sum(mask & chosen))}
+    if counts and missing != "drop":
+        raise ValueError(
+            f"Values are missing in {_counted(counts)}. Fill them in, or pass missing='drop'."
+        )
+    records = Records(
+        size,
+        {name: column.values for name, column in columns.items()},
+        {name: option.values for name, option in options.items()},
+        {name: mask for name, mask in absent.items() if name in optional},
+    ).keep(chosen, "outside the subset")
+    if counts:
+        lost = np.logical_or.reduce(list(required.values()))[chosen]
+        records = records.keep(~lost, f"with missing values ({_counted(counts)})")
+    rows = slice(None) if records.positions is None else records.positions
+    for name, column in everything.items():
+        if column.infinite is not None and column.infinite[rows].any():
+            raise ValueError(
+                f"{name!r} holds inf in {np.sum(column.infinite[rows])} row(s). Correct those "
+                "values, or replace them with NaN to leave the rows out."
+            )
+    return _check_options(_fill_gaps(records))
+
+
+def _fill_gaps(records: Records) -> Records:
+    """Put a valid value in each gap, so that no transform meets a missing one."""
+
+    def filled(name: str, column: Column) -> Column:
+        gap = records.gaps.get(name)
+        if gap is None or gap.all():
+            return column
+        return column[np.where(gap, np.argmin(gap), np.arange(len(gap)))]
+
+    if not records.gaps:
+        return records
+    return replace(
+        records,
+        columns={name: filled(name, column) for name, column in records.columns.items()},
+        options={name: filled(name, column) for name, column in records.options.items()},
+    )
+
+
+def _check_options(records: Records) -> Records:
+    options = {
+        name: column if name in LABEL_OPTIONS else numbers(name, column)
+        for name, column in records.options.items()
+    }
+    if "trials" in options:
+        options["trials"] = whole_numbers("trials", options["trials"])
+    if "freq_weights" in options:
+        remedy = " For survey weights, use sampling_weights=."
+        options["freq_weights"] = whole_numbers("freq_weights", options["freq_weights"], remedy)
+    if (lowest := np.min(options.get("sampling_weights", 0), initial=0)) < 0:
+        raise ValueError(f"sampling_weights must not be negative, but holds {lowest:g}.")
+    records = replace(records, options=options)
+    for name in ("freq_weights", "sampling_weights"):
+        if name in options:
+            records = records.keep(records.options[name] > 0, "with a weight of zero")
+    return records
+
+
+def whole_numbers(name: str, values: Array, remedy: str = "") -> Array:
+    """Counts without their round-off, or an error that shows one that is not a count."""
+    rounded = np.round(values)
+    wrong = (rounded < 0) | ~(np.abs(values - rounded) <= 1e-7 + 1e-12 * rounded)
+    if wrong.any():
+        raise ValueError(
+            f"{name} must hold whole numbers of zero or more, but holds {values[wrong][0]:g}."
+            + remedy
+        )
+    return rounded
+
+
+def _any(masks: Iterable[Array | None]) -> Array | None:
+    present = [mask for mask in masks if mask is not None]
+    return np.logical_or.reduce(present) if present else None
+
+
+def _counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(list(counts)[:6]) + (", ..." if len(counts) > 6 else "")

@@ -1,0 +1,219 @@
+"""Response coding: which level is the success, and how counts are given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmlinks.data import columns as cols
+from glmlinks.data.expressions import Expression
+from glmlinks.data.messages import listing, plain
+from glmlinks.data.records import Records, whole_numbers
+from glmlinks.numerics import Array
+from glmlinks.numerics.parallel import add
+
+_WORDS: dict[Any, int] = {
+    **dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "y", "success"], 1),
+    **dict.fromkeys(["0", "0.0", "0,0", "false", "no", "n", "failure"], 0),
+}
+_MOST_LEVELS = 50
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One outcome and its coding.
+
+    Attributes
+    ----------
+    name : str
+    sources : tuple of Expression
+        The response, or the successes and the failures.
+    form : {"binary", "cbind", "counts", "proportions"}
+        The last two go with ``trials=``.
+    failure, success
+        The two labels of a binary outcome.
+    """
+
+    name: str
+    sources: tuple[Expression, ...]
+    form: str = "binary"
+    failure: Any = 0
+    success: Any = 1
+
+    @property
+    def variables(self) -> list[str]:
+        """The columns that it reads."""
+        return [name for source in self.sources for name in source.variables]
+
+    @property
+    def event(self) -> str:
+        """The success, in words."""
+        return f"{self.name} = {self.success}" if self.form == "binary" else self.sources[0].name
+
+    def counts(self, records: Records) -> tuple[Array, Array]:
+        """Each row's successes and failures; both zero where the outcome was not observed."""
+        if self.form == "binary":
+            successes = self.indicator(_response(self.sources[0], records))
+            absent = records.incomplete(self.variables)
+            if absent is None:
+                return successes, 1 - successes
+            return np.where(absent, 0.0, successes), np.where(absent, 0.0, 1 - successes)
+        first, *second = (cols.numbers(s.name, _response(s, records)) for s in self.sources)
+        if second:
+            remedy = " Check that the successes do not exceed the trials."
+            return (
+                whole_numbers(self.sources[0].name, first),
+                whole_numbers(self.sources[1].name, second[0], remedy),
+            )
+        trials = records.options["trials"]
+        if self.form == "proportions":
+            first = _successes_of_proportions(self.name, first, trials)
+        successes = whole_numbers(self.name, first)
+        if (excess := successes > trials).any():
+            raise ValueError(
+                f"{self.name} has more successes than trials in {excess.sum()} row(s), such as "
+                f"{successes[excess][0]:g} of {trials[excess][0]:g}. Correct them, or check that "
+                "trials= counts successes and failures together."
+            )
+        return successes, trials - successes
+
+    def code(self, label: Any) -> int:
+        """1 or 0, from one of the two labels or else from those numbers."""
+        key = _key(label)
+        code = {0: 0, 1: 1, _key(self.failure): 0, _key(self.success): 1}.get(key)
+        if code is None:
+            raise ValueError(f"{self.name} is {self.success!r} or {self.failure!r}, not {label!r}.")
+        return code
+
+    def shown(self, code: int) -> Any:
+        """1 or 0 itself, unless that could be mistaken for the other label."""
+        label = self.success if code else self.failure
+        return code if _key(label) == code else label
+
+    def indicator(self, values: cols.Column) -> Array:
+        """1 for a success and 0 for a failure."""
+        if cols.is_number(values, "biuf") and (self.failure, self.success) == (0, 1):
+            numbers = values.astype(float, copy=False)
+            if _is_zero_or_one(numbers):
+                return numbers
+        values = cols.categorical(values)
+        coding = {_key(self.failure): 0.0, _key(self.success): 1.0}
+        coded = np.array([coding.get(_key(x), np.nan) for x in values.categories] + [0.0])
+        result = coded[values.codes]
+        if np.isnan(result).any():
+            raise ValueError(
+                f"{self.name} holds {plain(values[np.argmax(np.isnan(result))])!r}, but its "
+                f"levels in the fit were {self.failure!r} and {self.success!r}."
+            )
+        return result
+
+
+def learn_outcome(
+    name: str, sources: tuple[Expression, ...], records: Records, success: Any, has_trials: bool
+) -> Outcome:
+    """Decide how a response is coded, or say why that cannot be decided."""
+    outcome = Outcome(name, tuple(source.frozen(records) for source in sources))
+    source = outcome.sources[0]
+    if len(sources) == 2 or has_trials:
+        if success is not None:
+            raise ValueError("success= names a level of a binary outcome; counts have none.")
+        if len(sources) == 2 and has_trials:
+            raise ValueError("Give either cbind(successes, failures) or trials=, not both.")
+        return replace(outcome, form="cbind" if len(sources) == 2 else _form(source, records))
+
+    found, last = records.reduce(
+        lambda part: _levels(source, part), lambda a, b: (a[0] + b[0], a[1] or b[1])
+    )
+    levels = {_key(level): cols.tidy(level) for level in reversed(found)}
+    shown = listing(sorted(levels.values(), key=cols.sort_key))
+    if len(levels) == 1:
+        raise ValueError(
+            f"{name} is {shown} in every row used, so there is nothing to model. "
+            "Check the subset and the rows lost to missing values."
+        )
+    if len(levels) != 2:
+        raise ValueError(
+            f"{name} must have two values, but has {shown}. Recode it, or model one event, as in "
+            f"I({source.name} == {levels[_key(found[-1])]!r}). For counts or proportions, write "
+            "cbind(successes, failures) or pass trials=."
+        )
+    if success is None and set(levels) != {0, 1} and not last:
+        raise ValueError(
+            f"{name} has the values {shown}. Say which one to model, for example with "
+            f"success={levels[_key(found[-1])]!r}."
+        )
+    key = _key(success) if success is not None else 1 if set(levels) == {0, 1} else _key(last[0])
+    if key not in levels:
+        raise ValueError(f"success={success!r} is not a value of {name}, which has {shown}.")
+    modelled = levels.pop(key)
+    return replace(outcome, success=modelled, failure=levels.popitem()[1])
+
+
+def _key(level: Any) -> Any:
+    folded = cols.fold(level)
+    return _WORDS.get(folded, folded)
+
+
+def _is_zero_or_one(numbers: Array) -> bool:
+    return np.count_nonzero(numbers == 1) + np.count_nonzero(numbers == 0) == len(numbers)
+
+
+def _response(source: Expression, records: Records) -> cols.Column:
+    value = source.on(records)
+    if not source.code:
+        return value
+    values, missing, _ = cols.clean(getattr(value, "data", value) if source.is_declared else value)
+    if missing is not None and records.incomplete(source.variables) is None:
+        raise ValueError(
+            f"{source.name} is undefined in {missing.sum()} row(s). Leave them out with subset=."
+        )
+    return values
+
+
+def _levels(source: Expression, records: Records) -> tuple[list[Any], list[Any]]:
+    """The distinct values, and the last of them if they are ordered."""
+    values = _response(source, records)
+    if (absent := records.incomplete(source.variables)) is not None:
+        values = values[~absent]
+    if cols.is_number(values, "biuf") and len(values) and _is_zero_or_one(values):
+        ends = [values.min().item(), values.max().item()]
+        return [end if values.dtype == bool else int(end) for end in ends], []
+    values = cols.categorical(values)
+    found = [plain(level) for level in cols.present_levels(values)[:_MOST_LEVELS]]
+    return found, found[-1:] if isinstance(values, pd.Categorical) and values.ordered else []
+
+
+def _form(source: Expression, records: Records) -> str:
+    def evidence(part: Records) -> Array:
+        values = cols.numbers(source.name, _response(source, part))
+        fractional = (values > 0) & (values < 1)
+        ambiguous = (values == 1) & (part.options["trials"] > 1)
+        return np.array([np.sum(values > 1), fractional.sum(), ambiguous.sum()])
+
+    above_one, fractional, ambiguous = records.reduce(evidence, add)
+    if ambiguous and not above_one and not fractional:
+        name = source.name
+        raise ValueError(
+            f"{name} is always 0 or 1, so with trials= it could be a count or a proportion. For "
+            f"counts, write cbind({name}, trials - {name}). If each row stands for that many "
+            "identical outcomes, pass freq_weights= instead."
+        )
+    return "proportions" if fractional and not above_one else "counts"
+
+
+def _successes_of_proportions(name: str, proportions: Array, trials: Array) -> Array:
+    """Allows for proportions that were saved with two or more decimals."""
+    exact = (
+        d for d in range(2, 7) if np.abs(proportions.round(d) - proportions).max(initial=0) < 1e-9
+    )
+    slack = 0.5001 * 10.0 ** -next(exact, 6)
+    successes = np.round(proportions * trials)
+    if (wrong := np.abs(successes - proportions * trials) > slack * trials).any():
+        raise ValueError(
+            f"The proportion {proportions[wrong][0]:g} in {name} is not a whole number of "
+            f"successes out of {trials[wrong][0]:g} trials. Check the trials column."
+        )
+    return successes

@@ -1,0 +1,368 @@
+"""The arrays of a fit, and the one pass over them in blocks of whole units."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from glmlinks.data.columns import Column, Selected
+from glmlinks.numerics import Array, Numeric
+from glmlinks.numerics.hashing import row_keys
+from glmlinks.numerics.parallel import add, parallel_map, row_slices
+
+#: Blocks are large enough to hide Python's overhead and small enough to stay in the cache.
+_BLOCK_ROWS, _BLOCK_CELLS = 32768, 2**19
+
+
+class Totals(NamedTuple):
+    """Sums over a sample.
+
+    Attributes
+    ----------
+    rows, nobs, trials
+        Rows; rows times frequency weights; and those times trials.
+    successes, failures
+        Weighted sums for each outcome.
+    log_combinations
+        The binomial coefficients' share of the log-likelihood.
+    """
+
+    rows: int
+    nobs: float
+    trials: float
+    successes: Array
+    failures: Array
+    log_combinations: float
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows in the user's order. A block of a sample is a sample too.
+
+    Whatever goes through `reduce`, `sum` and `map` also works on data held by Dask.
+
+    Attributes
+    ----------
+    size : int
+    designs, offsets, incomplete : tuple
+        For each equation: its matrix, its offset or None, and the rows that lack one of its
+        variables or None.
+    successes, failures : tuple of ndarray
+        For each outcome. Both are zero where it is not observed.
+    is_binary : bool
+        Whether every outcome is observed exactly once in every row.
+    frequency, sampling : ndarray or None
+        The two kinds of weights.
+    columns : mapping
+        The variables of the formulas.
+    labels : mapping
+        Categoricals such as "groups", which makes the group the unit, and "cluster".
+    own_columns : tuple of mapping
+        Each equation's variables, if they differ because the rows came from long data.
+    """
+
+    size: int
+    designs: tuple[Array, ...]
+    offsets: tuple[Array | None, ...]
+    incomplete: tuple[Array | None, ...]
+    successes: tuple[Array, ...] = ()
+    failures: tuple[Array, ...] = ()
+    is_binary: bool = True
+    frequency: Array | None = None
+    sampling: Array | None = None
+    columns: Mapping[str, Column] = field(default_factory=dict)
+    labels: Mapping[str, Column] = field(default_factory=dict)
+    own_columns: tuple[Mapping[str, Column], ...] = ()
+
+    def columns_of(self, equation: int) -> Mapping[str, Column]:
+        """The variables as one equation sees them."""
+        return self.own_columns[equation] if self.own_columns else self.columns
+
+    def trials(self, outcome: int = 0) -> Array:
+        """The trials of one outcome."""
+        return self.successes[outcome] + self.failures[outcome]
+
+    @property
+    def has_counts(self) -> bool:
+        """Whether rows may have several trials."""
+        return len(self.successes) == 1 and not self.is_binary
+
+    @property
+    def has_offsets(self) -> bool:
+        """Whether any equation has an offset."""
+        return any(offset is not None for offset in self.offsets)
+
+    def log_combinations(self) -> Numeric:
+        """The log of each row's binomial coefficient."""
+        if not self.has_counts:
+            return 0.0
+        (successes,), (failures,) = self.successes, self.failures
+        logs = -np.log1p(successes + failures) - special.betaln(successes + 1, failures + 1)
+        return np.where((successes > 0) & (failures > 0), logs, 0.0)
+
+    def unit_log_combinations(self) -> Numeric:
+        """In a block of whole units, each unit's `log_combinations`."""
+        if self.unit_starts is None or not self.has_counts:
+            return self.log_combinations()
+        return np.add.reduceat(weigh(self.frequency, self.log_combinations()), self.unit_starts)
+
+    @property
+    def signs(self) -> list[Array]:
+        """For binary outcomes: 1 for a success, -1 for a failure and 0 if not observed."""
+        return [s - f for s, f in zip(self.successes, self.failures, strict=True)]
+
+    @property
+    def weights(self) -> Array | None:
+        """Each row's weight, of both kinds together."""
+        if self.frequency is None or self.sampling is None:
+            return self.sampling if self.frequency is None else self.frequency
+        return self.frequency * self.sampling
+
+    @property
+    def individuals(self) -> Array:
+        """Each row's weight in an average: its weights times its trials."""
+        return weigh(self.weights, self.trials() if self.has_counts else np.ones(self.size))
+
+    @functools.cached_property
+    def unit_starts(self) -> Array | None:
+        """In a block of whole groups, the first row of each; None if rows are the units."""
+        if "groups" not in self.labels:
+            return None
+        return np.flatnonzero(np.diff(self.labels["groups"].codes, prepend=-1))
+
+    def per_unit(self, values: Any) -> Any:
+        """In a block of whole units, each unit's entry of values that are constant within it."""
+        return values if values is None or self.unit_starts is None else values[self.unit_starts]
+
+    @property
+    def unit_frequency(self) -> Array | None:
+        """How often each unit is repeated. Within a group, a frequency repeats only its row."""
+        return self.frequency if self.unit_starts is None else None
+
+    @property
+    def unit_weights(self) -> Array | None:
+        """The weight of each unit's log-likelihood."""
+        return self.weights if self.unit_starts is None else self.per_unit(self.sampling)
+
+    @functools.cached_property
+    def totals(self) -> Totals:
+        """Counts and weighted sums."""
+        return Totals(*self.sum(_totals))
+
+    def take(self, rows: slice | Array) -> Sample:
+        """Some of the rows, by a slice or by their positions."""
+        cut: dict[int, Any] = {id(None): None}  # equations can share one matrix
+
+        def of(values: Any) -> Any:
+            if id(values) not in cut:
+                cut[id(values)] = values[rows]
+            return cut[id(values)]
+
+        return Sample(
+            len(range(self.size)[rows] if isinstance(rows, slice) else rows),
+            tuple(map(of, self.designs)),
+            tuple(map(of, self.offsets)),
+            tuple(map(of, self.incomplete)),
+            tuple(map(of, self.successes)),
+            tuple(map(of, self.failures)),
+            self.is_binary,
+            of(self.frequency),
+            of(self.sampling),
+            Selected(self.columns, rows),
+            Selected(self.labels, rows),
+            tuple(Selected(columns, rows) for columns in self.own_columns),
+        )
+
+    def equation(self, equation: int) -> Sample:
+        """One outcome's equation on its own, with rows as the units."""
+        return Sample(
+            self.size,
+            (self.designs[equation],),
+            (self.offsets[equation],),
+            (None,),
+            (self.successes[equation],),
+            (self.failures[equation],),
+            self.is_binary,
+            self.frequency,
+            self.sampling,
+        )
+
+    def map(self, function: Callable[[Sample], Sample]) -> Sample:
+        """Transform the sample by a function that works on any set of its rows."""
+        return function(self)
+
+    def each(self, function: Callable[[Sample], Any], units: bool = False) -> Iterator[Any]:
+        """`function` of each block, in order. With `units`, blocks hold whole groups."""
+        if units and "groups" in self.labels:
+            return parallel_map(lambda rows: function(self.take(rows)), self._group_rows)
+        return parallel_map(function, self._blocks or [self])
+
+    def reduce(self, function: Callable[[Sample], Any], combine: Any, units: bool = False) -> Any:
+        """Combine `function` of each block, in an order that no number of threads changes."""
+        return functools.reduce(combine, self.each(function, units))
+
+    def sum(self, function: Callable[[Sample], Any], units: bool = False) -> Any:
+        """Add up `function` of each block."""
+        return self.reduce(function, add, units)
+
+    def collect(self, function: Callable[[Sample], Array], units: bool = False) -> Array:
+        """Stack `function` of each block: by row, or with `units` in the order of the groups."""
+        return np.concatenate(list(self.each(function, units)))
+
+    def sum_by(self, label: str, function: Callable[[Sample], Array]) -> Array:
+        """Add up `function`'s row for each unit within each level of a label."""
+
+        def partial(block: Sample) -> tuple[Array, Array]:
+            codes = block.per_unit(block.labels[label].codes)
+            present, compact = np.unique(codes, return_inverse=True)
+            members = (np.ones(len(codes)), compact, np.arange(len(codes) + 1))
+            return present, sparse.csc_array(members, (len(present), len(codes))) @ function(block)
+
+        sums = None
+        for present, rows in self.each(partial, units=True):
+            if sums is None:
+                sums = np.zeros((len(self.labels[label].categories), rows.shape[1]))
+            sums[present] += rows
+        return np.asarray(sums)
+
+    def reduce_sums_by(
+        self, label: str, function: Callable[[Sample], Array], finish: Callable[[Array], Any]
+    ) -> Any:
+        """`finish` of `sum_by`, which must add up over sets of levels."""
+        return finish(self.sum_by(label, function))
+
+    def split(self, label: str) -> dict[Any, Sample]:
+        """The rows of each level of a label."""
+        values = self.labels[label]
+        rows = pd.Series(values.codes).groupby(values.codes).indices
+        return {values.categories[code]: self.take(rows[code]) for code in rows if code >= 0}
+
+    @property
+    def _block_size(self) -> int:
+        width = max([1, *(matrix.shape[1] for matrix in self.designs)])
+        return min(_BLOCK_ROWS, max(_BLOCK_CELLS // width, 2048))
+
+    @functools.cached_property
+    def _blocks(self) -> list[Sample]:
+        slices = row_slices(self.size, self._block_size)
+        return [self.take(rows) for rows in slices] if len(slices) > 1 else []
+
+    @functools.cached_property
+    def _group_rows(self) -> list[slice | Array]:
+        codes = self.labels["groups"].codes
+        order = np.argsort(codes, kind="stable")
+        ordered = codes[order]
+        marks = [rows.start for rows in row_slices(self.size, self._block_size // 4)]
+        edges = [*np.unique(np.searchsorted(ordered, ordered[marks])).tolist(), self.size]
+        slices = list(map(slice, edges, edges[1:]))
+        return [*slices] if (ordered == codes).all() else [order[rows] for rows in slices]
+
+    @functools.cached_property
+    def kinds(self) -> tuple[Array, Array] | None:
+        """One unit of each kind, and the kind of every unit; None if few units repeat."""
+        if any(
+            len(np.unique(column)) > 90
+            for m in self.designs
+            for column in m[:: self.size // 100 + 1].T
+        ):
+            return None
+        parts = [*self.designs, *self.offsets, *self.successes, *self.failures]
+        if "groups" not in self.labels:
+            keys = row_keys([part for part in parts if part is not None])
+        else:
+            rows = row_keys([part for part in (*parts, self.frequency) if part is not None])
+            keys = np.zeros(len(self.labels["groups"].categories), dtype=np.uint64)
+            np.add.at(keys, self.labels["groups"].codes, rows)
+        _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
+        return (first, kinds) if len(first) < 0.9 * len(keys) else None
+
+    @functools.cached_property
+    def collapsed(self) -> Sample:
+        """The same likelihood from one unit of each kind, weighted, in the order of `kinds`."""
+        if self.kinds is None:
+            return self
+        first, kinds = self.kinds
+        if "groups" not in self.labels:
+            return replace(
+                self.take(first), frequency=None, sampling=np.bincount(kinds, self.weights) * 1.0
+            )
+        codes, weights = self.labels["groups"].codes, np.zeros(len(kinds))
+        weights[codes] = 1.0 if self.sampling is None else self.sampling
+        rows = np.flatnonzero(first[kinds[codes]] == codes)
+        groups = pd.Categorical.from_codes(kinds[codes[rows]], range(len(first)))
+        return replace(
+            self.take(rows),
+            sampling=np.bincount(kinds, weights)[groups.codes],
+            labels={"groups": groups},
+        )
+
+    @property
+    def mean_weight(self) -> float:
+        """The mean sampling weight of an individual."""
+        return float((self.totals.successes[0] + self.totals.failures[0]) / self.totals.trials)
+
+    @functools.cached_property
+    def thinned(self) -> Sample | None:
+        """A weighted miniature from across the whole sample, or None if that would save little."""
+        wanted = max(self.size // 40, 60 * max(m.shape[1] for m in self.designs), 2500)
+        if self.size < 4 * wanted:
+            return None
+        if "groups" in self.labels:
+            codes = self.labels["groups"].codes
+            count = len(self.labels["groups"].categories)
+            if count * wanted < 200 * self.size:
+                return None
+            chosen = np.zeros(count, dtype=bool)
+            chosen[_spread(count, count * wanted // self.size)] = True
+            rows = np.flatnonzero(chosen[codes])
+            inflation: Numeric = self.size / len(rows)
+        elif (
+            self.successes
+            and not 0.1 < np.count_nonzero(won := self.successes[0] > 0) / self.size < 0.9
+        ):
+            # The rarer result carries most of the information, so it gets half of the rows.
+            strata = [s for s in (np.flatnonzero(won), np.flatnonzero(~won)) if len(s)]
+            picks = [s[_spread(len(s), min(len(s), wanted // 2))] for s in strata]
+            rows = np.concatenate(picks)
+            sizes = [len(pick) for pick in picks]
+            inflation = np.repeat(np.divide([len(s) for s in strata], sizes), sizes)
+        else:
+            rows, inflation = _spread(self.size, wanted), self.size / wanted
+        part = self.take(rows)
+        part = replace(part, sampling=weigh(part.sampling, np.ones(len(rows)) * inflation))
+        vars(part)["thinned"] = None
+        return part
+
+
+def weigh(weights: Array | None, values: Numeric) -> Numeric:
+    """Multiply by weights, if there are any."""
+    return values if weights is None else weights * values
+
+
+def _spread(size: int, count: int) -> Array:
+    """One position from each of `count` equal stretches, jittered against periodic data."""
+    edges = np.arange(count + 1) * size // count
+    jitter = np.random.default_rng(0).random(count)
+    return edges[:-1] + (jitter * np.diff(edges)).astype(np.intp)
+
+
+def _totals(block: Sample) -> Totals:
+    nobs = block.size if block.frequency is None else block.frequency.sum()
+    trials, combinations, weights = nobs, 0.0, block.weights
+    if block.has_counts:
+        trials = weigh(block.frequency, block.trials()).sum()
+        combinations = weigh(weights, block.log_combinations()).sum()
+    return Totals(
+        block.size,
+        nobs,
+        trials,
+        np.array([weigh(weights, s).sum() for s in block.successes]),
+        np.array([weigh(weights, f).sum() for f in block.failures]),
+        combinations,
+    )

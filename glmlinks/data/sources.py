@@ -1,0 +1,231 @@
+"""The two ways in: formulas with a table, and arrays. Both come down to a `Source`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmlinks.data import columns as cols
+from glmlinks.data import formula as text
+from glmlinks.data.columns import Cleaned, Table
+from glmlinks.data.design import Design, design_of_columns
+from glmlinks.data.expressions import Expression, Scope
+from glmlinks.numerics import Array
+from glmlinks.numerics.parallel import parallel_map, row_slices
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """What `from_formula` was given."""
+
+    formula: str | Sequence[str]
+    data: Any
+    namespace: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A model's outcomes and right-hand sides, before any row has been read.
+
+    Attributes
+    ----------
+    table : Table
+    responses : list of tuple
+        Each outcome's name, and its one expression or its two counts.
+    sides : list
+        Each equation's terms, or its ready design. The scale's comes last.
+    factors : dict
+        The expression of each factor that the terms name.
+    vectors : dict
+        Variables that are not columns of the table.
+    matrices : list of ndarray
+        Ready design matrices for all rows, if there are any.
+    formula : str
+        Empty for arrays.
+    """
+
+    table: Any
+    responses: list[tuple[str, tuple[Expression, ...]]]
+    sides: list[Any]
+    factors: dict[str, Expression] = field(default_factory=dict)
+    vectors: dict[str, Cleaned] = field(default_factory=dict)
+    matrices: list[Array] = field(default_factory=list)
+    formula: str = ""
+
+    def expressions(self, equation: int) -> list[Expression]:
+        """The factors of one equation."""
+        side = self.sides[equation]
+        if isinstance(side, Design):
+            return [factor.expression for factor in side.factors]
+        return [self.factors[name] for name in dict.fromkeys(n for term in side for n in term)]
+
+
+def open_table(data: Any) -> Any:
+    """A `Table`, or its stand-in for a Dask DataFrame."""
+    if hasattr(data, "to_delayed") and hasattr(data, "columns"):
+        from glmlinks.data.distributed import PartitionedTable
+
+        return PartitionedTable(data)
+    return Table(data)
+
+
+def from_formulas(given: Formulas, reserved: Sequence[str], scale_formula: str | None) -> Source:
+    """Read the formulas. `reserved` are the columns that options name, which ``.`` skips."""
+    table = open_table(given.data)
+    formulas = list(given.formula) if isinstance(given.formula, list | tuple) else [given.formula]
+    scope = Scope(table.names, len(table) if isinstance(table, Table) else None, given.namespace)
+    responses, rights = [], []
+    for formula in formulas:
+        outcomes, right = text.split(formula, table.names)
+        if not outcomes:
+            raise ValueError(f"The formula {formula!r} needs an outcome to the left of '~'.")
+        responses += [_response(outcome, scope) for outcome in outcomes]
+        rights += [right] * len(outcomes)
+    if scale_formula is not None:
+        tilde = "" if "~" in str(scale_formula) else "~"
+        rights.append(text.split(tilde + scale_formula, table.names)[1] + " + 1")
+    taken = {name for _, parts in responses for part in parts for name in part.variables}
+    taken.update(name.strip() for name in reserved)
+    dot = [name for name in table.names if name not in taken]
+    sides, factors = {}, {}
+    for right in dict.fromkeys(rights):
+        sides[right], removed = text.terms(right, dot)
+        for name in removed:
+            scope.expression(name)  # so that a misspelt one is an error too
+        factors |= {name: scope.expression(name) for term in sides[right] for name in term}
+    vectors = {name: table.rowwise(name, value) for name, value in scope.vectors.items()}
+    described = "; ".join(map(str, formulas))
+    return Source(table, responses, [sides[r] for r in rights], factors, vectors, [], described)
+
+
+def _response(source: str, scope: Scope) -> tuple[str, tuple[Expression, ...]]:
+    if not source.replace(" ", "").startswith("cbind("):
+        expression = scope.expression(source)
+        return source if expression.code else expression.variables[0], (expression,)
+    try:
+        counts = ast.parse(source, mode="eval").body.args  # type: ignore[attr-defined]
+    except (SyntaxError, AttributeError):
+        counts = []
+    if len(counts) != 2:
+        raise ValueError(f"{source} must have the form cbind(successes, failures).")
+    return source, tuple(scope.expression(ast.unparse(count)) for count in counts)
+
+
+def from_arrays(endog: Any, exog: Any, several: bool, scale_exog: Any = None) -> Source:
+    """Name the columns of arrays. Two response columns are counts unless outcomes are `several`."""
+    if isinstance(endog, str):
+        raise ValueError("For a formula, call from_formula(formula, data).")
+    if np.ndim(endog) not in (1, 2):
+        raise ValueError("endog must be a vector, or a matrix with a column per outcome.")
+    exogs = split_matrices(np.ones(len(endog)) if exog is None else exog)
+    indexed = [x for x in (*exogs, endog) if isinstance(x, pd.Series | pd.DataFrame)]
+    table = Table(pd.DataFrame(index=indexed[0].index if indexed else range(len(endog))))
+    table.is_indexed = bool(indexed)
+    vectors: dict[str, Cleaned] = {}
+
+    def register(name: str, column: Cleaned, owner: str) -> str:
+        """Columns of one name are one variable only if they are equal."""
+        if name in vectors and not _equal(vectors[name].values, column.values):
+            name = f"{owner}~{name}"
+        vectors[name] = column
+        return name
+
+    frame = pd.DataFrame(_aligned(table, "endog", endog), copy=False)
+    names = _column_names(endog) or [f"y{j + 1}" for j in range(frame.shape[1])]
+    names = ["y"] if names == ["y1"] and not _column_names(endog) else names
+    variables = [register(n, cols.clean(frame.iloc[:, j]), "second") for j, n in enumerate(names)]
+    parts = tuple(Expression(name, (name,)) for name in variables)
+    responses: list[tuple[str, tuple[Expression, ...]]] = [(p.name, (p,)) for p in parts]
+    if len(parts) == 2 and not several:
+        responses = [(f"cbind({', '.join(names)})", parts)]
+    if len(exogs) not in (1, len(responses)):
+        raise ValueError(f"exog has {len(exogs)} matrices for {len(responses)} outcome(s).")
+
+    designs, matrices = [], []
+    owners = [name for name, _ in responses][: len(exogs)]
+    scales = [] if scale_exog is None else [("scale", scale_exog)]
+    for owner, given in [*zip(owners, exogs, strict=True), *scales]:
+        matrix, columns, constant = read_matrix(_aligned(table, "exog", given))
+        count = iter(range(1, len(columns) + 1))
+        labels = _column_names(given) or [
+            "const" if j == constant else f"{'z' if owner == 'scale' else 'x'}{next(count)}"
+            for j in range(len(columns))
+        ]
+        if len(set(labels)) < len(labels):
+            raise ValueError("exog has two columns of the same name. Rename one.")
+        own = [
+            None if j == constant else register(label, column, owner)
+            for j, (label, column) in enumerate(zip(labels, columns, strict=True))
+        ]
+        designs.append(design_of_columns(labels, own))
+        matrices.append(matrix)
+    copies = len(responses) - len(exogs)
+    return Source(
+        table,
+        responses,
+        designs[:1] * copies + designs,
+        {},
+        vectors,
+        matrices[:1] * copies + matrices,
+    )
+
+
+def split_matrices(exog: Any) -> list[Any]:
+    """One matrix, or a list with a matrix for each equation, as a list."""
+    is_several = isinstance(exog, list | tuple) and len(exog) > 0 and np.ndim(exog[0]) == 2
+    return list(exog) if is_several else [exog]
+
+
+def read_matrix(given: Any) -> tuple[Array, list[Cleaned], int | None]:
+    """A matrix of floats, uncopied if it is one; its columns; and which of them is all ones."""
+    if np.ndim(given) not in (1, 2):
+        raise ValueError("exog must be a dense matrix with a row for each observation.")
+    kinds = given.dtypes if isinstance(given, pd.DataFrame) else [np.asarray(given).dtype]
+    if np.ma.isMaskedArray(given) or not all(
+        isinstance(k, np.dtype) and k.kind in "biuf" for k in kinds
+    ):
+        frame = pd.DataFrame(given)
+        given = np.array([_floats(label, column) for label, column in frame.items()]).T
+    matrix = np.asarray(given, dtype=float)
+    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    candidates = np.flatnonzero((matrix[:: len(matrix) // 50 + 1] == 1).all(axis=0))
+
+    def inspect(rows: slice) -> Array:
+        block = matrix[rows]
+        return np.append((block[:, candidates] == 1).all(axis=0), np.isfinite(block.sum()))
+
+    slices = row_slices(len(matrix), 2**19 // max(matrix.shape[1], 1))
+    *is_one, is_finite = np.all(list(parallel_map(inspect, slices)), axis=0)
+    columns = [Cleaned(column) if is_finite else cols.clean(column) for column in matrix.T]
+    return matrix, columns, next((int(j) for j in candidates[np.array(is_one, dtype=bool)]), None)
+
+
+def _floats(label: Any, column: pd.Series) -> Array:
+    values, missing, _ = cols.clean(column)
+    values = cols.numbers(f"The column {label!r} of exog", values)
+    return values if missing is None else np.where(missing, np.nan, values)
+
+
+def _aligned(table: Table, name: str, values: Any) -> Any:
+    if isinstance(values, pd.Series | pd.DataFrame):
+        return table.align(name, values)
+    if len(values) != len(table):
+        raise ValueError(f"endog and exog differ in length: {len(table)} and {len(values)} rows.")
+    return values
+
+
+def _column_names(values: Any) -> list[str]:
+    if hasattr(values, "columns"):
+        return [str(label) for label in values.columns]
+    return [str(values.name)] if getattr(values, "name", None) else []
+
+
+def _equal(left: cols.Column, right: cols.Column) -> bool:
+    if not (cols.is_number(left, "biuf") and cols.is_number(right, "biuf")):
+        return pd.Series(left).equals(pd.Series(right))
+    return np.array_equal(left, right, equal_nan=True)

@@ -1,0 +1,172 @@
+"""What was learned from the data of a fit: all that is needed to read other data the same way."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from glmlinks.data import columns as cols
+from glmlinks.data.columns import Cleaned
+from glmlinks.data.design import Design
+from glmlinks.data.expressions import Expression
+from glmlinks.data.messages import suggestion
+from glmlinks.data.records import LABEL_OPTIONS, Records
+from glmlinks.data.response import Outcome
+from glmlinks.data.sample import Sample
+from glmlinks.numerics import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    """One linear index.
+
+    Attributes
+    ----------
+    name : str
+        Its outcome's name, or "scale".
+    outcome : int or None
+    design : Design
+    offset : str or None
+        The key of its offset among the row-wise options.
+    """
+
+    name: str
+    outcome: int | None
+    design: Design
+    offset: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    """A model's outcomes and equations, without any rows.
+
+    Attributes
+    ----------
+    outcomes : tuple of Outcome
+    equations : tuple of Equation
+    formula : str
+        Empty for a model built from arrays.
+    option_columns : dict
+        The column behind each row-wise option; empty text where it was an array.
+    is_labelled : bool
+        Whether results carry pandas labels.
+    observed : {"both", "selection", "product"}
+    outcome_levels : tuple
+        For long data, the outcomes that the rows of a group are.
+    """
+
+    outcomes: tuple[Outcome, ...]
+    equations: tuple[Equation, ...]
+    formula: str = ""
+    option_columns: dict[str, str] = field(default_factory=dict)
+    is_labelled: bool = True
+    observed: str = "both"
+    outcome_levels: tuple[Any, ...] = ()
+
+    def qualified(self, equation: Equation, name: str) -> str:
+        """The name of a column or term among those of all equations."""
+        is_only = len(self.outcomes) == 1 and equation.outcome is not None
+        return name if is_only else f"{equation.name}~{name}"
+
+    @functools.cached_property
+    def coefficient_names(self) -> list[str]:
+        """In the order of the parameters."""
+        return [self.qualified(eq, name) for eq in self.equations for name in eq.design.names]
+
+    @functools.cached_property
+    def variables(self) -> list[str]:
+        """Those of all right-hand sides."""
+        return list(dict.fromkeys(name for eq in self.equations for name in eq.design.variables))
+
+    @property
+    def outcome_names(self) -> list[str]:
+        """In the order of the equations."""
+        return [outcome.name for outcome in self.outcomes]
+
+    @property
+    def recursion(self) -> tuple[int, int] | None:
+        """The outcome that explains another, and that other."""
+        for k, equation in enumerate(self.equations):
+            for j, outcome in enumerate(self.outcomes):
+                if j != k and outcome.name in equation.design.variables:
+                    return j, k
+        return None
+
+    def outcome_number(self, name: Any) -> int:
+        """The position of the outcome called `name`."""
+        names = self.outcome_names
+        if name not in names:
+            raise ValueError(f"{name!r} is not an outcome. {suggestion(name, names)}")
+        return names.index(name)
+
+    def sample(
+        self,
+        records: Records,
+        matrices: Sequence[Array] = (),
+        response: bool = True,
+        strict: bool = True,
+    ) -> Sample:
+        """Turn records into arrays. Unless `strict`, an undefined term marks its row incomplete."""
+        built: dict[int, tuple[Array, Array | None]] = {}
+        for i, equation in enumerate(self.equations):
+            design = equation.design
+            if id(design) in built:
+                continue
+            if matrices and records.positions is None and not records.gaps:
+                built[id(design)] = keep_columns(matrices[i], design.kept), None
+            else:
+                built[id(design)] = design.matrix(records, strict)
+        incomplete = []
+        for equation in self.equations:
+            masks = [built[id(equation.design)][1], records.gaps.get(str(equation.offset))]
+            present = [mask for mask in masks if mask is not None]
+            incomplete.append(np.logical_or.reduce(present) if present else None)
+        counts = self._counts(records) if response else []
+        options = records.options
+        return Sample(
+            records.size,
+            tuple(built[id(equation.design)][0] for equation in self.equations),
+            tuple(options.get(str(equation.offset)) for equation in self.equations),
+            tuple(incomplete),
+            tuple(successes for successes, _ in counts),
+            tuple(failures for _, failures in counts),
+            self.observed != "selection" and self.outcomes[0].form == "binary",
+            options.get("freq_weights"),
+            options.get("sampling_weights"),
+            records.columns,
+            {
+                name: cols.labels(name, options[name], records.gaps.get(name))
+                for name in LABEL_OPTIONS
+                if name in options
+            },
+        )
+
+    def _counts(self, records: Records) -> list[tuple[Array, Array]]:
+        counts = [outcome.counts(records) for outcome in self.outcomes]
+        if self.observed == "selection":
+            counts[1] = (counts[1][0] * counts[0][0], counts[1][1] * counts[0][0])
+        if self.observed == "product":
+            both = counts[0][0] * counts[1][0]
+            counts = [(both, 1 - both)] * 2
+        return counts
+
+
+def required_variables(expressions: Sequence[Expression]) -> set[str]:
+    """The variables whose missing values no expression deals with."""
+    return {name for e in expressions if not e.handles_missing for name in e.variables}
+
+
+def with_missing(column: Cleaned) -> Cleaned:
+    """A column that holds its missing values itself, as NaN."""
+    if column.missing is not None and cols.is_number(column.values, "biu"):
+        return Cleaned(np.where(column.missing, np.nan, column.values))
+    return column._replace(missing=None)
+
+
+def keep_columns(matrix: Array, kept: Array) -> Array:
+    """The `kept` columns, without a copy if that is all of them."""
+    return matrix if kept.all() else matrix[:, kept]

@@ -1,0 +1,200 @@
+"""The functions that formulas may call, and what those that depend on the data learn.
+
+A learner returns the text of a plain row-wise expression, with ``_`` for its argument. Stored
+results hold that text, so the names in `FUNCTIONS` and their meanings must stay.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import patsy.builtins
+import patsy.mgcv_cubic_splines
+from scipy.interpolate import BSpline
+
+from glmlinks.data.records import Records
+from glmlinks.numerics import Array
+from glmlinks.numerics.parallel import add
+
+
+class Declared(NamedTuple):
+    """What ``C(...)`` returns: values declared to be categories."""
+
+    data: Any
+    contrast: Any = None
+    levels: Sequence[Any] | None = None
+
+
+@dataclass(frozen=True)
+class Argument:
+    """The first argument of a transform, over all rows. A row counts once per individual."""
+
+    records: Records
+    evaluate: Callable[[Records], Array]
+    variables: tuple[str, ...]
+
+    def total(self, function: Callable[[Array], Array]) -> float:
+        """The sum of `function` over the individuals."""
+        evaluate, variables = self.evaluate, self.variables
+        return float(
+            self.records.reduce(
+                lambda part: part.repeats(variables) @ function(evaluate(part)), add
+            )
+        )
+
+    def mean(self) -> float:
+        """The mean over the individuals."""
+        return self.total(np.positive) / self.total(np.ones_like)
+
+    def bounds(self) -> list[float]:
+        """The least and the greatest value."""
+        evaluate = self.evaluate
+
+        def extremes(part: Records) -> Array:
+            values = evaluate(part)
+            return np.array([-values.min(initial=np.inf), values.max(initial=-np.inf)])
+
+        return (self.records.reduce(extremes, np.maximum) * [-1, 1]).tolist()
+
+    def whole(self, purpose: str) -> tuple[Array, Array]:
+        """All values, with how often each counts."""
+        records = self.records.whole(purpose)
+        return self.evaluate(records), records.repeats(self.variables)
+
+
+def quantiles(values: Array, repeats: Array, shares: Any) -> Array:
+    """Linearly interpolated quantiles of `values`, each repeated `repeats` times."""
+    order = np.argsort(values)
+    ends = np.cumsum(repeats[order])
+    place = np.asarray(shares) * (ends[-1] - 1)
+    low, high = (
+        values[order[np.minimum(np.searchsorted(ends, rank, side="right"), len(ends) - 1)]]
+        for rank in (np.floor(place), np.ceil(place))
+    )
+    return low + (place - np.floor(place)) * (high - low)
+
+
+def _center(x: Argument) -> str:
+    return f"_ - {x.mean()!r}"
+
+
+def _standardize(x: Argument, center: bool = True, rescale: bool = True, ddof: int = 0) -> str:
+    mean = x.mean()
+    variance = x.total(lambda values: (values - mean) ** 2) / (x.total(np.ones_like) - ddof)
+    return f"(_ - {mean * center!r}) / {variance**0.5 if rescale and variance else 1.0!r}"
+
+
+def _poly(x: Argument, degree: int = 1, raw: bool = False) -> str:
+    """Powers, or R's orthonormal polynomials by their three-term recurrence."""
+    if degree < 1 or degree != int(degree):
+        raise ValueError(f"the degree must be a whole number of at least 1, not {degree!r}")
+    if raw:
+        return f"_powers(_, {int(degree)})"
+    centres: list[float] = []
+    norms = [x.total(np.ones_like) ** 0.5]
+    for _ in range(int(degree)):
+        centres.append(x.total(lambda v: v * _orthonormal(v, centres, norms)[:, -1] ** 2))
+        norms.append(x.total(lambda v: _orthonormal(v, centres, [*norms, 1])[:, -1] ** 2) ** 0.5)
+        if norms[-1] <= 1e-10 * (norms[1] + abs(centres[0]) * 1e-4):
+            raise ValueError("the degree must be less than the number of distinct values")
+    return f"_orthonormal(_, {centres}, {norms})[:, 1:]"
+
+
+def _powers(x: Any, degree: int) -> Array:
+    return np.vander(np.asarray(x, dtype=float), degree + 1, increasing=True)[:, 1:]
+
+
+def _orthonormal(x: Any, centres: Sequence[float], norms: Sequence[float]) -> Array:
+    x = np.asarray(x, dtype=float)
+    columns = [np.zeros_like(x), np.full_like(x, 1 / norms[0])]
+    for centre, norm, next_norm in zip(centres, norms, norms[1:], strict=False):
+        columns.append(((x - centre) * columns[-1] - norm * columns[-2]) / next_norm)
+    return np.column_stack(columns[1:])
+
+
+def _bs(
+    x: Argument,
+    df: int | None = None,
+    knots: Any = None,
+    degree: int = 3,
+    include_intercept: bool = False,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+) -> str:
+    """Patsy's B-splines, but continued as polynomials past the bounds, as R's are."""
+    if knots is None:
+        if df is None or df < degree + include_intercept:
+            raise ValueError(f"give knots, or a df of at least {degree + include_intercept}")
+        shares = np.linspace(0, 1, df - degree - include_intercept + 2)[1:-1]
+        knots = quantiles(*x.whole("A spline without explicit knots"), shares)
+    low, high = x.bounds()
+    low = low if lower_bound is None else lower_bound
+    high = high if upper_bound is None else upper_bound
+    if not all(low <= knot <= high for knot in knots) or low == high:
+        raise ValueError(f"the knots must lie between {low:g} and {high:g}")
+    inner = [knot for knot in knots if low < knot < high]  # one on a bound adds only zeros
+    all_knots = sorted(map(float, [low, high] * (degree + 1) + inner))
+    return f"_bspline(_, {all_knots}, {degree})[:, {int(not include_intercept)}:]"
+
+
+def _bspline(x: Any, knots: Sequence[float], degree: int) -> Array:
+    return BSpline(knots, np.eye(len(knots) - degree - 1), degree)(np.asarray(x, dtype=float))
+
+
+def _cubic(name: str) -> Callable[..., str]:
+    def learn(x: Argument, *arguments: Any, **options: Any) -> str:
+        spline = getattr(patsy.mgcv_cubic_splines, name.upper())()
+        explicit = "knots" in options and not isinstance(options.get("constraints"), str)
+        values = x.bounds() if explicit else x.whole("A spline without explicit knots")[0]
+        spline.memorize_chunk(np.asarray(values), *arguments, **options)
+        spline.memorize_finish()
+        low, *knots, high = spline._all_knots.tolist()
+        constraints = spline._constraints
+        return (
+            f"_{name}(_, knots={knots}, lower_bound={low}, upper_bound={high}, "
+            f"constraints={None if constraints is None else np.asarray(constraints).tolist()})"
+        )
+
+    return learn
+
+
+LEARNERS: dict[str, Callable[..., str]] = {
+    "center": _center,
+    "standardize": _standardize,
+    "scale": _standardize,
+    "poly": _poly,
+    "bs": _bs,
+    "cr": _cubic("cr"),
+    "cc": _cubic("cc"),
+}
+
+#: Calls that reduce a column to a number, which is then fixed at its value in the fit.
+AGGREGATES = {
+    prefix + name
+    for prefix in ("", "nan")
+    for name in ("mean", "median", "std", "var", "min", "max", "sum", "quantile", "percentile")
+}
+
+FUNCTIONS: dict[str, Any] = {
+    **{
+        name: getattr(np, name)
+        for name in ("log", "log2", "log10", "log1p", "exp", "sqrt", "sin", "cos", "floor", "ceil")
+    },
+    **{
+        name: getattr(patsy.builtins, name)
+        for name in ("I", "Treatment", "Sum", "Poly", "Helmert", "Diff", "ContrastMatrix", "te")
+    },
+    "np": np,
+    "C": Declared,
+    "factor": Declared,
+    "TRUE": True,
+    "FALSE": False,
+    "_powers": _powers,
+    "_orthonormal": _orthonormal,
+    "_bspline": _bspline,
+    "_cr": patsy.builtins.cr,
+    "_cc": patsy.builtins.cc,
+}

@@ -1,0 +1,232 @@
+"""Observed outcomes against predicted probabilities: ROC curves, calibration and residuals."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from glmlinks.data.messages import check_fraction
+from glmlinks.data.transforms import quantiles
+from glmlinks.inference import summary as tables
+from glmlinks.inference.hypotheses import HypothesisTest
+from glmlinks.inference.summary import Section, Summarized, Summary
+from glmlinks.inference.uncertainty import critical_value
+from glmlinks.numerics import Array, Numeric
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """One outcome's counts beside its predictions, row by row.
+
+    Attributes
+    ----------
+    name : str
+    successes, failures : ndarray
+    probability, complement : ndarray
+        Each is accurate where it is small.
+    frequency, sampling : ndarray or float
+    inflation : ndarray or float
+        The variance of a count over the binomial's.
+    """
+
+    name: str
+    successes: Array
+    failures: Array
+    probability: Array
+    complement: Array
+    frequency: Numeric = 1.0
+    sampling: Numeric = 1.0
+    inflation: Numeric = 1.0
+
+    @property
+    def trials(self) -> Array:
+        """Successes and failures together."""
+        return self.successes + self.failures
+
+    @property
+    def excess(self) -> Array:
+        """Successes less their expected number."""
+        return self.successes * self.complement - self.failures * self.probability
+
+    @np.errstate(all="ignore")
+    def response_residuals(self) -> Array:
+        """The observed share less the probability; NaN where nothing was observed."""
+        return self.excess / self.trials
+
+    @np.errstate(all="ignore")
+    def pearson_residuals(self) -> Array:
+        """`excess` over its standard deviation; zero for a perfect prediction."""
+        variance = self.trials * self.probability * self.complement * self.inflation
+        return np.where(self.response_residuals() == 0, 0.0, self.excess / np.sqrt(variance))
+
+    @np.errstate(all="ignore")
+    def deviance_residuals(self) -> Array:
+        """The signed root of each row's binomial deviance, over that of its inflation."""
+        deviance = 2 * (
+            special.kl_div(self.successes, self.trials * self.probability)
+            + special.kl_div(self.failures, self.trials * self.complement)
+        )
+        return np.sign(self.response_residuals()) * np.sqrt(
+            np.maximum(deviance, 0) / self.inflation
+        )
+
+    @functools.cached_property
+    def levels(self) -> pd.DataFrame:
+        """Sums for each distinct probability, from the lowest."""
+        seen = np.flatnonzero(self.trials > 0)
+        if np.isnan(self.probability[seen]).any():
+            raise ValueError(
+                f"The fit does not determine the probability of {self.name} in some rows, because "
+                "of an infinite or aliased coefficient. Leave those rows out, or use fit_regularized."
+            )
+        # Probabilities that round to 1 still differ in their complements.
+        with np.errstate(all="ignore"):
+            inside = (self.probability >= 0) & (self.complement >= 0)
+            rank = (
+                np.log(self.probability) - np.log(self.complement)
+                if inside[seen].all()
+                else self.probability
+            )
+            rows = seen[np.argsort(rank[seen])]
+            # Equal rows can differ in the last digits, which must not break their tie.
+            starts = np.flatnonzero(np.diff(rank[rows], prepend=-np.inf) > 1e-11)
+        starts = starts if len(starts) and starts[0] == 0 else np.insert(starts, 0, 0)
+
+        def total(values: Array) -> Array:
+            return np.add.reduceat((values * self.frequency)[rows], starts)
+
+        return pd.DataFrame(
+            {
+                "probability": self.probability[rows[starts]],
+                "complement": self.complement[rows[starts]],
+                "successes": total(self.successes * self.sampling),
+                "failures": total(self.failures * self.sampling),
+                "successes_squared": total(self.successes * self.sampling**2),
+                "failures_squared": total(self.failures * self.sampling**2),
+                "individuals": total(self.trials),
+                "inflated": total(self.trials * self.inflation * self.sampling**2),
+            }
+        )
+
+    def confusion(self, threshold: float) -> Array:
+        """Observed failures and successes, in rows, by predicted ones."""
+        if not 0 <= threshold <= 1:
+            raise ValueError(f"threshold must be a probability, not {threshold!r}.")
+        above = self.levels["probability"].to_numpy() > threshold
+        counts = self.levels[["failures", "successes"]].to_numpy()
+        return np.column_stack([~above @ counts, above @ counts])
+
+    def bins(self, count: int) -> pd.DataFrame:
+        """Sums within `count` groups of about equal size, by probability. Ties stay together."""
+        levels = self.levels
+        position = np.arange(len(levels), dtype=float)
+        cuts = quantiles(position, levels["individuals"].to_numpy(), np.arange(1, count) / count)
+        weight = levels["successes"] + levels["failures"]
+        sums = pd.DataFrame(
+            {
+                "n": weight,
+                "observed": levels["successes"],
+                "expected": weight * levels["probability"],
+                "expected_failures": weight * levels["complement"],
+                "variance": levels["inflated"] * levels["probability"] * levels["complement"],
+                "squares": levels["inflated"],
+            }
+        )
+        return sums.groupby(np.searchsorted(cuts + 1e-9, position)).sum().reset_index(drop=True)
+
+
+def hosmer_lemeshow(scored: Scored, groups: int, is_held_out: bool) -> HypothesisTest:
+    """Observed against expected successes in groups of similar probability."""
+    bins = scored.bins(groups)
+    df = len(bins) - (0 if is_held_out else 2)
+    if df < 1:
+        raise ValueError(
+            f"The Hosmer-Lemeshow test needs at least three groups of distinct probabilities, "
+            f"and there are {len(bins)}."
+        )
+    gaps = (bins["observed"] - bins["expected"]) ** 2
+    variances = bins["expected"] * bins["expected_failures"] * bins["squares"] / bins["n"] ** 2
+    statistic = (gaps / variances)[gaps > 0].sum()
+    table = bins[["n", "observed", "expected"]].astype({"n": int, "observed": int})
+    table.index = pd.RangeIndex(1, len(table) + 1, name="group")
+    return HypothesisTest.of(f"Hosmer-Lemeshow test for {scored.name}", statistic, df, table=table)
+
+
+class Roc(Summarized):
+    """A receiver operating characteristic, with accuracy at every cutoff.
+
+    A row is classified as a success if its probability exceeds the cutoff.
+
+    Attributes
+    ----------
+    auc : float
+        The area under the curve. A tie counts one half.
+    std_error : float
+        By the method of DeLong and others (1988), which takes rows as independent.
+    thresholds, fpr, tpr, accuracy : ndarray
+        The cutoffs, falling; and the false and true positive rates and the accuracy at each.
+    """
+
+    def __init__(self, scored: Scored) -> None:
+        levels = {name: column.to_numpy()[::-1] for name, column in scored.levels.items()}
+        won, lost = levels["successes"], levels["failures"]
+        if not (won.any() and lost.any()):
+            raise ValueError(f"A ROC curve needs both successes and failures of {scored.name}.")
+        self.name = scored.name
+        self.thresholds = np.append(levels["probability"], -np.inf)
+        self.tpr, self.fpr = (np.append(0, np.cumsum(x)) / x.sum() for x in (won, lost))
+        share = won.sum() / (won.sum() + lost.sum())
+        self.accuracy = share * self.tpr + (1 - share) * (1 - self.fpr)
+
+        beaten = 1 - (self.fpr[1:] + self.fpr[:-1]) / 2
+        beating = (self.tpr[1:] + self.tpr[:-1]) / 2
+        self.auc = float(won @ beaten / won.sum())
+        variance = 0.0
+        for name, placements in (("successes", beaten), ("failures", beating)):
+            count = np.sum(getattr(scored, name) * scored.frequency)
+            spread = levels[f"{name}_squared"] @ (placements - self.auc) ** 2
+            variance += (
+                spread / levels[name].sum() ** 2 * (count / (count - 1) if count > 1 else np.nan)
+            )
+        self.std_error = float(np.sqrt(variance))
+
+    def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
+        """DeLong's interval for the area."""
+        check_fraction("alpha", alpha)
+        ends = np.clip(self.auc + critical_value(alpha) * self.std_error * np.array([-1, 1]), 0, 1)
+        return float(ends[0]), float(ends[1])
+
+    def summary_frame(self) -> pd.DataFrame:
+        """The columns ``threshold``, ``fpr``, ``tpr`` and ``accuracy``, for every cutoff."""
+        return pd.DataFrame(
+            {
+                "threshold": self.thresholds,
+                "fpr": self.fpr,
+                "tpr": self.tpr,
+                "accuracy": self.accuracy,
+            }
+        )
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The area with its interval."""
+        row = ["AUC", *map(tables.number, (self.auc, self.std_error, *self.conf_int(alpha)))]
+        header = ["", "estimate", "std err", *tables.interval_header(alpha)]
+        notes = ["The error is DeLong's, which takes the rows as independent."]
+        return Summary(f"ROC curve for {self.name}", [Section(header, [row], "lrrrr")], notes)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the curve, on `ax` if one is given, and return the figure."""
+        from glmlinks.inference import plots
+
+        return plots.roc(self, ax)
+
+    def plot_accuracy(self, ax: Any = None) -> Any:
+        """Draw accuracy and the two rates against the cutoff, and return the figure."""
+        from glmlinks.inference import plots
+
+        return plots.accuracy(self, ax)

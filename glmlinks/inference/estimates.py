@@ -1,0 +1,168 @@
+"""The table that effects, contrasts and predictions share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmlinks.data.messages import check_fraction
+from glmlinks.inference import summary as tables
+from glmlinks.inference.summary import Section, Summarized, Summary
+from glmlinks.inference.uncertainty import COLUMNS
+from glmlinks.numerics import Array
+
+_ROWS_SHOWN = 20
+
+
+class Estimates(Summarized):
+    """Estimates with errors and intervals: marginal effects, contrasts or predictions.
+
+    Attributes
+    ----------
+    title : str
+    notes : list of str
+        What was estimated, and how.
+    """
+
+    def __init__(
+        self,
+        labels: pd.DataFrame,
+        compute: Callable[[float], Array],
+        title: str,
+        notes: list[str],
+        *,
+        statistic: str = "z",
+        null: float | None = 0.0,
+        rows: int | None = None,
+        alpha: float = 0.05,
+    ) -> None:
+        self.title, self.notes = title, notes
+        self._labels, self._compute = labels, compute
+        self._statistic, self._null, self._rows, self._alpha = statistic, null, rows, alpha
+        self._numbers: dict[float, Array] = {}
+        estimate, error = self._at(None)[:, :2].T
+        if not np.isfinite([estimate, error]).all():
+            self.notes = [*notes, _UNDETERMINED]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_compute": None}
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def _at(self, alpha: float | None) -> Array:
+        alpha = self._alpha if alpha is None else alpha
+        if alpha not in self._numbers:
+            check_fraction("alpha", alpha)
+            if self._compute is None:
+                raise ValueError("A pickled table keeps only the intervals that it had computed.")
+            self._numbers[alpha] = self._compute(alpha)
+        return self._numbers[alpha]
+
+    def summary_frame(self, alpha: float | None = None) -> pd.DataFrame:
+        """The table as a DataFrame.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            One minus the level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            The columns ``term``, ``contrast``, ``estimate``, ``std_error``, ``statistic``,
+            ``p_value``, ``conf_low`` and ``conf_high``; and ``outcome`` and the ``by`` or
+            ``atexog`` variables where they apply.
+        """
+        return self._labels.assign(**dict(zip(COLUMNS, self._at(alpha).T, strict=True)))
+
+    def summary(self, alpha: float | None = None) -> Summary:
+        """A printable table. One with a row per observation shows only its first rows."""
+        alpha = self._alpha if alpha is None else alpha
+        shown, notes = slice(None), self.notes
+        if self._rows is not None and len(self) > _ROWS_SHOWN:
+            shown = slice(_ROWS_SHOWN)
+            notes = [f"{_ROWS_SHOWN} of {len(self):,} rows; summary_frame() has all.", *notes]
+        labels = self._labels.iloc[shown]
+        names = [c for c in labels if c != "outcome" and (labels[c] != "").any()]
+        if self._null is None and (len(names) > 1 or self._rows is not None):
+            names.remove("term")
+        has_test = bool(self._statistic) and self._null is not None
+        rows, heading = [], None
+        for (index, label), numbers in zip(
+            labels.astype(object).iterrows(), self._at(alpha)[shown], strict=True
+        ):
+            if label.get("outcome") != heading:
+                rows.append([heading := label["outcome"]])
+            estimate, error, statistic, p, low, high = numbers
+            rows.append(
+                [str(index)] * (self._rows is not None)
+                + [f"{label[c]:g}" if isinstance(label[c], float) else str(label[c]) for c in names]
+                + [tables.number(estimate), tables.number(error)]
+                + [f"{statistic:.2f}", tables.p_value(p)] * has_test
+                + [tables.number(low), tables.number(high)]
+            )
+        left = ["row"] * (self._rows is not None) + names
+        right = ["estimate", "std err", *[self._statistic, f"P>|{self._statistic}|"] * has_test]
+        right += tables.interval_header(alpha)
+        section = Section(left + right, rows, "l" * len(left) + "r" * len(right))
+        return Summary(self.title, [section], notes)
+
+    def plot(self, ax: Any = None, alpha: float | None = None) -> Any:
+        """Draw the estimates with their intervals: as curves over a numeric grid, else as points.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+        alpha : float, default 0.05
+
+        Returns
+        -------
+        matplotlib Figure
+        """
+        from glmlinks.inference import plots
+
+        frame = self.summary_frame(alpha)
+        return plots.estimates(frame, self.title, self._null, self._rows is not None, ax)
+
+    def conf_int(self, alpha: float | None = None) -> Array:
+        """The two ends of each interval."""
+        return self._at(alpha)[:, 4:].copy()
+
+    def _column(self, name: str) -> Array:
+        values = self._at(None)[:, COLUMNS.index(name)].copy()
+        is_matrix = self._rows and (self._null is not None or len(values) > self._rows)
+        return values.reshape(-1, self._rows or 1).T if is_matrix else values
+
+    @property
+    def estimate(self) -> Array:
+        """The estimates. With several per observation, a row for each observation."""
+        return self._column("estimate")
+
+    @property
+    def std_error(self) -> Array:
+        """The standard errors, shaped as `estimate`."""
+        return self._column("std_error")
+
+    @property
+    def tvalues(self) -> Array:
+        """The test statistics, shaped as `estimate`."""
+        return self._column("statistic")
+
+    @property
+    def pvalues(self) -> Array:
+        """The p-values, shaped as `estimate`."""
+        return self._column("p_value")
+
+    # statsmodels' names.
+    margeff = predicted = predicted_mean = estimate
+    margeff_se = se = se_mean = std_error
+
+
+_UNDETERMINED = (
+    "NaN marks what the fit does not determine: a row with a missing value, a value that "
+    "rests on an infinite or aliased coefficient, a slope at a jump, or the error of a constant."
+)

@@ -1,0 +1,145 @@
+"""Tests of linear hypotheses and profile-likelihood intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special
+
+from glmlinks.inference import summary as tables
+from glmlinks.inference.summary import Section, Summarized, Summary
+from glmlinks.numerics import Array
+
+
+class Restriction(NamedTuple):
+    """``matrix @ params == values``, with scalars on their unbounded scale."""
+
+    name: str
+    matrix: Array
+    values: Array
+    on_boundary: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class HypothesisTest(Summarized):
+    """A chi-square or F test. It unpacks as ``statistic, pvalue, df``.
+
+    Attributes
+    ----------
+    name : str
+    statistic : float
+    df : int
+    df_denom : float
+        The second degrees of freedom of an F test; inf for a chi-square test.
+    on_boundary : bool
+        Whether one tested parameter is at the edge of its range under the null. The statistic is
+        then referred to an even mixture of chi-squares with `df` and ``df - 1`` degrees.
+    table : DataFrame or None
+        What the statistic was computed from, where that is worth seeing.
+    notes : list of str
+    """
+
+    name: str
+    statistic: float
+    df: int
+    df_denom: float = np.inf
+    on_boundary: bool = False
+    table: pd.DataFrame | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls, name: str, chi_square: float, df: int, df_denom: float = np.inf, **more: Any
+    ) -> Any:
+        """From a chi-square statistic, which becomes F if `df_denom` is finite."""
+        statistic = float(np.maximum(chi_square, 0)) / (1 if df_denom == np.inf else max(df, 1))
+        return cls(name, statistic, int(df), df_denom, **more)
+
+    @property
+    def pvalue(self) -> float:
+        """The chance of a larger statistic under the null."""
+        if self.df < 1:
+            return np.nan
+        if self.on_boundary:
+            if self.statistic < 1e-5:
+                return 1.0
+            fewer = special.chdtrc(self.df - 1, self.statistic) if self.df > 1 else 0.0
+            return float(special.chdtrc(self.df, self.statistic) + fewer) / 2
+        if self.df_denom == np.inf:
+            return float(special.chdtrc(self.df, self.statistic))
+        return float(special.fdtrc(self.df, self.df_denom, self.statistic))
+
+    @property
+    def distribution(self) -> str:
+        """The reference distribution, such as "chi2(2)"."""
+        if self.on_boundary:
+            return f"chibar2({self.df - 1},{self.df})"
+        return f"chi2({self.df})" if self.df_denom == np.inf else f"F({self.df}, {self.df_denom:g})"
+
+    def __iter__(self) -> Iterator[float]:
+        return iter((self.statistic, self.pvalue, self.df))
+
+    def __getitem__(self, position: int) -> float:
+        return tuple(self)[position]
+
+    def sentence(self) -> str:
+        """The test in one line."""
+        p = tables.p_value(self.pvalue)
+        p = f"p < {p[1:]}" if p.startswith("<") else f"p = {p}"
+        return f"{self.name}: {self.distribution} = {self.statistic:.2f}, {p}."
+
+    def summary(self) -> Summary:
+        """A printable summary."""
+        row = [self.distribution, tables.number(self.statistic), f"{self.pvalue:.4g}"]
+        sections = [Section(["distribution", "statistic", "p-value"], [row], "lrr")]
+        if self.table is not None:
+            sections.append(Section.of_frame(self.table, self.table.index.name))  # type: ignore[arg-type]
+        return Summary(self.name, sections, self.notes)
+
+
+def wald_statistic(gaps: Array, loadings: Array) -> float:
+    """``gaps' V^-1 gaps`` for ``V = loadings @ loadings.T``; NaN if V is singular."""
+    lengths = np.linalg.norm(loadings, axis=1)
+    if not (len(gaps) and np.isfinite(gaps).all() and (lengths > 0).all()):
+        return np.nan
+    vectors, values, _ = np.linalg.svd(loadings / lengths[:, None], full_matrices=False)
+    if len(values) < len(gaps) or values[-1] < 2e-7 * values[0]:
+        return np.nan
+    return float(np.sum(((gaps / lengths) @ vectors / values) ** 2))
+
+
+def profile_limit(
+    root_drop: Callable[[float], float], inside: float, step: float, critical: float, edge: float
+) -> float:
+    """Where the root of the profile's drop reaches `critical`, going from `inside` by `step`.
+
+    The limit is `edge`, which may be infinite, if the drop never gets there.
+    """
+    seen: dict[float, float] = {}
+
+    def excess(value: float) -> float:
+        if value not in seen:
+            seen[value] = root_drop(value) - critical
+        return seen[value]
+
+    near, distance = inside, 1.0
+    for _ in range(25):
+        far = inside + distance * step
+        far = edge if (far - edge) * step >= 0 else far
+        if np.isnan(excess(far)):
+            return np.nan
+        if excess(far) > 0:
+            tolerance = 1e-7 * abs(far - inside)
+            return float(
+                optimize.brentq(lambda x: np.nan_to_num(excess(x)), near, far, xtol=tolerance)
+            )
+        if far == edge:
+            break
+        # The root is nearly linear, so aim just past where that puts the limit.
+        near = far
+        distance *= np.clip(1.05 * critical / max(excess(far) + critical, 1e-9), 1.05, 4)
+    return edge

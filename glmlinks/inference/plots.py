@@ -1,0 +1,230 @@
+"""Figures. This module is imported only to draw, so that matplotlib is too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+from glmlinks.inference.uncertainty import COLUMNS, critical_value
+
+if TYPE_CHECKING:
+    from glmlinks.inference.classification import Roc, Scored
+
+#: Okabe and Ito's colours, which readers with any colour vision can tell apart.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+LINES = ["-", "--", "-.", ":"]
+GUIDE = {"color": "0.55", "linewidth": 0.8, "linestyle": "--", "zorder": 0}
+_MOST_POINTS = 2000
+
+
+def panels(
+    count: int, ax: Any = None, columns: int = 3, size: Sequence[float] = (3.6, 3.0), **shared: Any
+) -> list[Any]:
+    """`count` styled axes in a new figure, or the user's own."""
+    if ax is not None:
+        axes = list(np.ravel(ax))
+        if len(axes) < count:
+            raise ValueError(f"This plot has {count} panels. Pass that many axes, or choose one.")
+        return axes[:count]
+    columns = min(count, 2 if count == 4 else columns)
+    rows = -(-count // columns)
+    size = (5.0, 3.8) if count == 1 and tuple(size) == (3.6, 3.0) else size
+    _, grid = plt.subplots(
+        rows,
+        columns,
+        figsize=(size[0] * columns, size[1] * rows),
+        layout="constrained",
+        squeeze=False,
+        **shared,
+    )
+    for spare in grid.ravel()[count:]:
+        spare.remove()
+    for axes in grid.ravel()[:count]:
+        axes.spines[["top", "right"]].set_visible(False)
+    return list(grid.ravel()[:count])
+
+
+def text(label: Any) -> str:
+    """Users' text, which matplotlib must not read as mathematics."""
+    return (f"{label:g}" if isinstance(label, float) else str(label)).replace("$", r"\$")
+
+
+def style(i: int) -> dict[str, Any]:
+    """The colour and line of the i-th series, which also differ in black and white."""
+    return {"color": COLOURS[i % len(COLOURS)], "linestyle": LINES[i % len(LINES)]}
+
+
+def estimates(frame: pd.DataFrame, title: str, null: float | None, by_row: bool, ax: Any) -> Any:
+    """A table of estimates: curves over a numeric grid, else points with their intervals."""
+    keys = [name for name in frame if name not in COLUMNS and frame[name].nunique() > 1]
+    grids = [k for k in keys if frame[k].dtype.kind in "if" and frame[k].nunique() > 3]
+    if by_row:
+        (ax,) = panels(1, ax)
+        for i, (label, part) in enumerate(_series(frame, keys)):
+            part = _spaced(part.sort_values("estimate"))
+            _band(ax, np.linspace(0, 100, len(part)), part, label, i)
+        ax.set(xlabel="Percentile of the rows", ylabel=title)
+        _legend(ax)
+    elif grids:
+        (ax,) = panels(1, ax)
+        curves(ax, frame, grids[-1], [key for key in keys if key != grids[-1]])
+        ax.set_ylabel(title)
+        if null is not None:
+            ax.axhline(null, **GUIDE)
+    else:
+        ax = _forest(frame, keys, null, ax)
+        ax.set_xlabel(title)
+    return ax.figure
+
+
+def curves(
+    ax: Any, frame: pd.DataFrame, along: str, keys: Sequence[str], legend: bool = True
+) -> None:
+    """Estimates against one variable: a band if it is a grid of numbers, else points."""
+    series = _series(frame, keys)
+    for i, (label, part) in enumerate(series):
+        if part[along].dtype.kind in "if" and len(part) > 3:
+            part = part.sort_values(along)
+            _band(ax, part[along], part, label, i)
+        else:
+            places = np.arange(len(part)) + 0.15 * (i - (len(series) - 1) / 2)
+            ax.vlines(places, part["conf_low"], part["conf_high"], color=style(i)["color"])
+            ax.plot(places, part["estimate"], "osD^"[i % 4], color=style(i)["color"], label=label)
+            names = list(map(text, part[along]))
+            tilt = {"rotation": 35, "ha": "right"} if sum(map(len, names)) > 28 else {}
+            ax.set_xticks(range(len(part)), names, **tilt)
+            ax.set_xlim(-0.5, len(part) - 0.5)
+    ax.set_xlabel(text(along))
+    if legend:
+        _legend(ax)
+
+
+def _forest(frame: pd.DataFrame, keys: list[str], null: float | None, ax: Any) -> Any:
+    names = frame["term"].where(
+        frame["contrast"].isin(["", "dy/dx"]), frame["term"] + ": " + frame["contrast"]
+    )
+    others = [key for key in keys if key not in ("term", "contrast")]
+    if names.nunique() == 1 and others:
+        first = others.pop(-1)
+        names = frame[first].map(
+            lambda value: value if first == "outcome" else f"{first} = {value}"
+        )
+    places = {name: -i for i, name in enumerate(names.unique())}
+    series = _series(frame.assign(place=names.map(places)), others)
+    height = min(1.2 + 0.22 * len(places) * (1 + len(series)) / 2 + 0.1 * len(places), 40)
+    (ax,) = panels(1, ax, size=(6.0, max(height, 2.0)))
+    for i, (label, part) in enumerate(series):
+        rows = part["place"] - 0.6 * (i - (len(series) - 1) / 2) / len(series)
+        ax.hlines(rows, part["conf_low"], part["conf_high"], color=style(i)["color"])
+        ax.plot(
+            part["estimate"],
+            rows,
+            "osD^"[i % 4],
+            color=style(i)["color"],
+            markersize=5,
+            label=label,
+        )
+    ax.set_yticks(list(places.values()), list(map(text, places)))
+    ax.set_ylim(0.4 - len(places), 0.6)
+    if null is not None:
+        ax.axvline(null, **GUIDE)
+    _legend(ax)
+    return ax
+
+
+def roc(curve: Roc, ax: Any) -> Any:
+    """True against false positive rates."""
+    (ax,) = panels(1, ax, size=(4.2, 4.0))
+    points, (low, high) = _spaced(curve.summary_frame()), curve.conf_int()
+    label = f"AUC {curve.auc:.3f} ({low:.3f} to {high:.3f})"
+    ax.plot(points["fpr"], points["tpr"], label=label, **style(0))
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    ax.set(xlabel="False positive rate", ylabel="True positive rate", title="ROC curve")
+    ax.legend(frameon=False, loc="lower right", fontsize="small")
+    return ax.figure
+
+
+def accuracy(curve: Roc, ax: Any) -> Any:
+    """Accuracy and the two rates against the cutoff."""
+    (ax,) = panels(1, ax)
+    points = _spaced(curve.summary_frame())
+    cutoffs = np.append(1, np.clip(points["threshold"], 0, 1))
+    names = {"accuracy": "Accuracy", "tpr": "True positive rate", "fpr": "False positive rate"}
+    for i, (column, name) in enumerate(names.items()):
+        values = np.append(points[column].iloc[0], points[column])
+        ax.step(cutoffs, values, where="pre", label=name, **style(i))
+    ax.set(xlabel="Cutoff", ylabel="Share", title="Accuracy by cutoff", ylim=(-0.02, 1.02))
+    _legend(ax)
+    return ax.figure
+
+
+def calibration(scored: Scored, count: int, ax: Any) -> Any:
+    """Observed shares, with Wilson intervals, against predicted ones."""
+    (ax,) = panels(1, ax, size=(4.2, 4.0))
+    bins = scored.bins(count)
+    predicted, observed = bins["expected"] / bins["n"], bins["observed"] / bins["n"]
+    pull = critical_value(0.05) ** 2 * bins["squares"] / bins["n"] ** 2
+    centre = (observed + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * observed * (1 - observed) + pull**2 / 4) / (1 + pull)
+    ax.vlines(predicted, centre - half, centre + half, color=COLOURS[0], linewidth=1)
+    ax.plot(predicted, observed, "o", color=COLOURS[0], markersize=4)
+    ends = [
+        min(predicted.min(), (centre - half).min()),
+        max(predicted.max(), (centre + half).max()),
+    ]
+    ax.plot(ends, ends, **GUIDE)
+    ax.set(xlabel="Predicted probability", ylabel="Observed share", title="Calibration")
+    return ax.figure
+
+
+def binned_residuals(scored: Scored, count: int | None, ax: Any) -> Any:
+    """Mean residuals in groups of similar probability, inside the band that should hold 95%."""
+    (ax,) = panels(1, ax)
+    bins = scored.bins(count or int(np.clip(np.sqrt(scored.levels["individuals"].sum()), 3, 60)))
+    predicted = bins["expected"] / bins["n"]
+    band = critical_value(0.05) * np.sqrt(bins["variance"].clip(lower=0)) / bins["n"]
+    ax.fill_between(predicted, -band, band, color="0.9", linewidth=0, zorder=-1)
+    ax.plot(
+        predicted, bins["observed"] / bins["n"] - predicted, "o", color=COLOURS[0], markersize=4
+    )
+    ax.axhline(0, **GUIDE)
+    ax.set(xlabel="Predicted probability", ylabel="Mean residual", title="Binned residuals")
+    return ax.figure
+
+
+def _series(frame: pd.DataFrame, keys: Sequence[str]) -> list[tuple[str | None, pd.DataFrame]]:
+    if not keys:
+        return [(None, frame)]
+    plain = ("outcome", "term", "contrast")
+    return [
+        (
+            " "
+            + ", ".join(
+                text(v) if k in plain else f"{text(k)} = {text(v)}"
+                for k, v in zip(keys, values, strict=True)
+            ),
+            part,
+        )
+        for values, part in frame.groupby(list(keys), sort=False)
+    ]
+
+
+def _band(ax: Any, x: Any, part: pd.DataFrame, label: str | None, i: int) -> None:
+    ax.fill_between(
+        x, part["conf_low"], part["conf_high"], color=style(i)["color"], alpha=0.18, linewidth=0
+    )
+    ax.plot(x, part["estimate"], label=label, **style(i))
+
+
+def _legend(ax: Any) -> None:
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False, fontsize="small")
+
+
+def _spaced(frame: pd.DataFrame) -> pd.DataFrame:
+    """No more rows than can be seen."""
+    return frame.iloc[np.linspace(0, len(frame) - 1, min(len(frame), _MOST_POINTS)).astype(int)]

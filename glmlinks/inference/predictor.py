@@ -1,0 +1,406 @@
+"""From rows and parameters to probabilities, with their derivatives and their limits."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag
+
+from glmlinks.data.columns import Column
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.design import Design, Part
+from glmlinks.data.messages import check_choice
+from glmlinks.data.sample import Sample
+from glmlinks.data.specification import Specification, keep_columns
+from glmlinks.inference.family import Family
+from glmlinks.inference.rows import Rows
+from glmlinks.links import Link
+from glmlinks.numerics import Array, Numeric
+from glmlinks.numerics.chain import Chain, Piece
+from glmlinks.numerics.cone import Cone
+from glmlinks.numerics.jet import Jet
+
+#: The value, 0 or 1, of some outcomes, by their position.
+Event = Mapping[int, Any]
+
+
+class Point(NamedTuple):
+    """The indices of some rows.
+
+    Attributes
+    ----------
+    indices, scalars : list of Jet
+    sides : list
+        For each index: None, or for each row 0 if it is finite, 1 or -1 if it is infinite, and
+        NaN if it is not determined.
+    rows : Rows
+    """
+
+    indices: list[Jet]
+    scalars: list[Jet]
+    sides: list[Array | None]
+    rows: Rows
+
+    def select(self, views: Sequence[int]) -> Point:
+        """Some of the indices."""
+        return self._replace(
+            indices=[self.indices[v] for v in views], sides=[self.sides[v] for v in views]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """Something to predict.
+
+    Attributes
+    ----------
+    label : str
+    function : callable
+        From a `Point` to the log of a probability; or, unless `is_log`, to the value itself.
+    equations : tuple of int
+        Those that it depends on.
+    is_log : bool
+    link, margin : optional
+        A link, and a function like `function` that gives that link of the probability.
+    """
+
+    label: str
+    function: Callable[[Point], Jet]
+    equations: tuple[int, ...]
+    is_log: bool = True
+    link: Link | None = None
+    margin: Callable[[Point], Jet | None] | None = None
+
+    def value(self, point: Point) -> Jet:
+        """The probability or index."""
+        return self.function(point).exp() if self.is_log else self.function(point)
+
+    def log(self, point: Point) -> Jet:
+        """Its logarithm."""
+        return self.function(point) if self.is_log else self.function(point).log()
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A model as predictions and effects see it.
+
+    Attributes
+    ----------
+    spec : Specification
+    family : Family
+    slots : tuple of slice
+        Each equation's coefficients.
+    separation : tuple
+        Each equation's cone of separating directions, or None.
+    """
+
+    spec: Specification
+    family: Family
+    slots: tuple[slice, ...]
+    separation: tuple[Cone | None, ...]
+
+    #: Values of ``which`` that a subclass adds.
+    further_choices: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def views(self) -> list[tuple[int, dict[str, Column]]]:
+        """The indices that probabilities need: an equation, and values that it is taken at."""
+        return [(equation, {}) for equation in range(len(self.spec.equations))]
+
+    @functools.cached_property
+    def cones(self) -> list[Cone | None]:
+        """What separation and aliasing leave undetermined, over all columns of each design."""
+        designs = [equation.design for equation in self.spec.equations]
+        return list(map(_whole_cone, designs, self.separation))
+
+    def log_probability(self, point: Point, event: Event) -> Jet:
+        """The log-probability of an event; an infinite index makes its outcome certain."""
+        signs: list[Numeric] = [0] * len(self.spec.outcomes)
+        possible: Numeric = True
+        determined: Numeric = True
+        for equation, side in zip(self.spec.equations, point.sides, strict=True):
+            outcome = equation.outcome
+            if outcome in event:
+                assert outcome is not None
+                signs[outcome] = sign = 2 * event[outcome] - 1
+                if side is not None:
+                    signs[outcome], possible = sign * (side == 0), possible & (side != -sign)
+            if side is not None and (outcome is None or outcome in event):
+                determined = determined & ~np.isnan(side)
+        result = self.family.log_probability(point.indices, point.scalars, signs)
+        if not np.all(determined):
+            result = result * np.where(determined, 1.0, np.nan)
+        return result if np.all(possible) else result.where(possible, -np.inf)
+
+    def margin(self, point: Point, outcome: int) -> Jet | None:
+        """The link of an outcome's probability, if the family has it in closed form."""
+        margin = self.family.margin(outcome, point.indices, point.scalars)
+        for equation in self.equations_of([outcome]) if margin is not None else ():
+            margin = at_limit(margin, point.sides[equation])  # type: ignore[arg-type]
+        return margin
+
+    def equations_of(self, outcomes: Sequence[int]) -> tuple[int, ...]:
+        """The equations that the probabilities of some outcomes depend on."""
+        return tuple(
+            i for i, eq in enumerate(self.spec.equations) if eq.outcome in (*outcomes, None)
+        )
+
+    def simulate(self, point: Point, rng: np.random.Generator) -> list[Array]:
+        """Draw each outcome's successes, one outcome after another given those before."""
+        block = point.rows.block
+        if len(self.spec.outcomes) == 1:
+            chance = np.exp(self.log_probability(point, {0: 1}).value)
+            scalars = np.array([scalar.value[0] for scalar in point.scalars])
+            counts = self.family.count_distribution(block.trials(), np.nan_to_num(chance), scalars)
+            return [np.where(np.isnan(chance), np.nan, counts.rvs(block.size, random_state=rng))]
+        event: dict[int, Any] = {}
+        so_far = np.zeros(block.size)
+        for j in range(len(self.spec.outcomes)):
+            success = self.log_probability(point, {**event, j: 1}).value
+            chance = np.minimum(np.exp(success - so_far), 1)
+            event[j] = np.where(np.isnan(chance), np.nan, rng.random(block.size) < chance)
+            so_far = np.where(event[j] == 1, success, so_far + np.log1p(-chance))
+        return list(event.values())
+
+    def placeholders(self, which: Any) -> dict[str, Column]:
+        """Values for the variables that new data need not have."""
+        return {}
+
+    def labels_needed(self, which: Any) -> list[str]:
+        """The labels that new data must have."""
+        return []
+
+    def caveats(self, which: Any) -> list[str]:
+        """Notes on what the probabilities are."""
+        return []
+
+    @property
+    def data_spec(self) -> Specification:
+        """The specification by which data are read, before they are `arranged`."""
+        return self.spec
+
+    def index(self, dataset: Dataset) -> pd.Index:
+        """The labels of the rows that the targets refer to."""
+        return dataset.index
+
+    def arranged(self, sample: Sample) -> Sample:
+        """A sample in the rows that the targets refer to."""
+        return sample
+
+    def targets(self, which: Any, given: Mapping[str, Any] | None) -> list[Target]:
+        """What ``which`` and ``given`` ask for."""
+        names = self.spec.outcome_names
+        condition = self._event(given or {})
+        if isinstance(which, Mapping):
+            return [self._target(self._event(which), condition)]
+        several = ["any", "all", "joint"] if len(names) > 1 else []
+        check_choice("which", which, ["mean", "linear", *several, *self.further_choices])
+        if which == "linear":
+            if condition:
+                raise ValueError("given= conditions a probability; the index has no use for it.")
+            return [
+                Target(name, functools.partial(_index, j), (j,), is_log=False)
+                for j, name in enumerate(names)
+            ]
+        free = [j for j in range(len(names)) if j not in condition]
+        if not free:
+            raise ValueError("given= fixes every outcome, so nothing is left to predict.")
+        if which == "mean":
+            return [self._target({j: 1}, condition, names[j]) for j in free]
+        if which == "all":
+            return [self._target(dict.fromkeys(range(len(names)), 1), condition, "all")]
+        if which == "any":
+            none = self._target(dict.fromkeys(range(len(names)), 0), condition, "any")
+            return [replace(none, function=lambda point: none.function(point).log1mexp())]
+        patterns = itertools.product((0, 1), repeat=len(free))
+        return [self._target(dict(zip(free, p, strict=True)), condition) for p in patterns]
+
+    def _event(self, values: Mapping[str, Any]) -> dict[int, int]:
+        if not isinstance(values, Mapping):
+            raise ValueError(f"An event is a dict such as {{'y1': 1}}, not {values!r}.")
+        return {
+            (j := self.spec.outcome_number(name)): self.spec.outcomes[j].code(value)
+            for name, value in values.items()
+        }
+
+    def _target(self, event: Event, condition: Event, label: str = "") -> Target:
+        def describe(values: Event) -> str:
+            outcomes = self.spec.outcomes
+            return ", ".join(
+                f"{outcomes[j].name}={outcomes[j].shown(v)}" for j, v in values.items()
+            )
+
+        def function(point: Point) -> Jet:
+            joint = self.log_probability(point, {**condition, **event})
+            if any(event.get(j, value) != value for j, value in condition.items()):
+                joint = joint.where(False, -np.inf)
+            if not condition:
+                return joint
+            ratio = joint - self.log_probability(point, condition)
+            return replace(ratio, value=np.minimum(ratio.value, 0))
+
+        if not event:
+            raise ValueError("which= needs at least one outcome, as in {'y1': 1}.")
+        label = (label or describe(event)) + (f" | {describe(condition)}" if condition else "")
+        target = Target(label, function, self.equations_of([*event, *condition]))
+        if condition or list(event.values()) != [1]:
+            return target
+        (outcome,) = event
+        link = self.family.links[outcome]
+        return replace(target, link=link, margin=lambda point: self.margin(point, outcome))
+
+
+def at_limit(jet: Jet, side: Array | None) -> Jet:
+    """An index with its infinite and undetermined rows set so."""
+    if side is None:
+        return jet
+    return replace(jet, value=np.where(side == 0, jet.value, side * np.inf))
+
+
+def _index(equation: int, point: Point) -> Jet:
+    return at_limit(point.indices[equation], point.sides[equation])
+
+
+def _whole_cone(design: Design, separation: Cone | None) -> Cone | None:
+    aliases = design.aliases
+    if separation is None:
+        return Cone(aliases, np.zeros((0, aliases.shape[1]))) if aliases.size else None
+    null = np.zeros((len(design.kept), separation.null.shape[1]))
+    null[design.kept] = separation.null
+    generators = block_diag(separation.generators, np.zeros((0, aliases.shape[1])))
+    return Cone(np.hstack([null, aliases]), generators)
+
+
+class _Linear(NamedTuple):
+    """Some columns times their coefficients, and their projection on the cone if there is one."""
+
+    piece: Piece
+    value: Array
+    projection: Numeric
+
+
+class Scene:
+    """One block of rows at given parameters. Changed copies of the rows share its work."""
+
+    def __init__(self, predictor: Predictor, params: Array) -> None:
+        self.predictor, self.chain = predictor, Chain(params)
+        self._unchanged: dict[int, tuple[list[Part], _Linear]] = {}
+
+    def point(self, rows: Rows, order: int) -> Point:
+        """The indices of `rows`, with `order` derivatives."""
+        indices, sides = [], []
+        for view, (equation, presets) in enumerate(self.predictor.views):
+            viewed = rows.set({**presets, **rows.fixed}) if presets else rows
+            index, side = self._jet(equation, self._summands(view, equation, viewed), order)
+            if (offset := self._offset(equation, viewed)) is not None:
+                index = index + offset
+            if (absent := rows.incomplete(equation)) is not None:
+                side = np.where(absent, np.nan, 0.0 if side is None else side)
+            indices.append(index)
+            sides.append(side)
+        positions = range(self.predictor.slots[-1].stop, self.chain.params.shape[-1])
+        return Point(indices, [self.chain.scalar(i, order) for i in positions], sides, rows)
+
+    def slope(self, quantity: Jet, point: Point, variable: str) -> Jet:
+        """The derivative in a variable of a `quantity` that was computed at `point`."""
+        terms = []
+        for (equation, presets), index in zip(self.predictor.views, point.indices, strict=True):
+            rows = point.rows.set({**presets, **point.rows.fixed}) if presets else point.rows
+            summands = [
+                self._linear(equation, matrix, np.arange(part.start, part.stop))
+                for part in self._live_parts(equation)
+                if part.uses([variable])
+                for matrix in _part_slopes(part, equation, rows, variable)
+            ]
+            (key,) = index.first
+            if summands and key in quantity.first:
+                rate, side = self._jet(equation, summands, quantity.order - 1)
+                sensitivity = quantity.derivative(key)
+                if side is not None:
+                    rate = rate * np.where((side == 0) | (sensitivity.value == 0), 1.0, np.nan)
+                terms.append(sensitivity * rate)
+        return functools.reduce(Jet.__add__, terms) if terms else Jet(np.zeros(1), {}, {}, 1)
+
+    def _live_parts(self, equation: int) -> list[Part]:
+        """Those with a coefficient, or with a column whose aliasing must be checked."""
+        design = self.predictor.spec.equations[equation].design
+        if not design.aliases.size:
+            return design.estimated_parts
+        live = design.kept | design.aliases.any(axis=1)
+        return [part for part in design.parts if live[part.start : part.stop].any()]
+
+    def _summands(self, view: int, equation: int, rows: Rows) -> list[_Linear]:
+        design = self.predictor.spec.equations[equation].design
+        rebuilt = [
+            part
+            for part in self._live_parts(equation)
+            if not rows.has_matrices
+            or part.uses(rows.fixed)
+            or design.aliases[part.start : part.stop].any()
+        ]
+        encode = functools.partial(rows.encode, equation)
+        summands = [
+            self._linear(equation, part.build(encode), np.arange(part.start, part.stop))
+            for part in rebuilt
+        ]
+        if rows.has_matrices or not summands:
+            # The levels of one variable come together, so the latest is all that is worth keeping.
+            if self._unchanged.get(view, [None])[0] != rebuilt:
+                rest = design.kept.copy()
+                for part in rebuilt:
+                    rest[part.start : part.stop] = False
+                whole = rows.block.designs[equation] if rows.has_matrices else np.zeros((1, 0))
+                matrix = keep_columns(whole, rest[design.kept])
+                self._unchanged[view] = (
+                    rebuilt,
+                    self._linear(equation, matrix, np.flatnonzero(rest)),
+                )
+            summands.append(self._unchanged[view][1])
+        return summands
+
+    def _linear(self, equation: int, matrix: Array, columns: Array) -> _Linear:
+        design, cone = (
+            self.predictor.spec.equations[equation].design,
+            self.predictor.cones[equation],
+        )
+        kept = design.kept[columns]
+        positions = self.predictor.slots[equation].start + design.ranks[columns[kept]]
+        piece = Piece(keep_columns(matrix, kept), positions)
+        return _Linear(piece, self.chain.value(piece), cone and cone.project(matrix, columns))
+
+    def _jet(self, equation: int, summands: list[_Linear], order: int) -> tuple[Jet, Array | None]:
+        pieces, values, projections = zip(*summands, strict=True)
+        jet = self.chain.variable(pieces, functools.reduce(np.add, values), order)
+        cone = self.predictor.cones[equation]
+        return jet, None if cone is None else cone.sides(sum(projections))
+
+    def _offset(self, equation: int, rows: Rows) -> Array | None:
+        spec = self.predictor.spec
+        key = spec.equations[equation].offset
+        if key is None:
+            return None
+        column = spec.option_columns[key]
+        if column in rows.fixed and column not in spec.variables:
+            return rows.fixed[column]
+        return rows.quantity(lambda block: np.asarray(block.offsets[equation]))
+
+
+def _part_slopes(part: Part, equation: int, rows: Rows, variable: str) -> list[Array]:
+    """The terms of the product rule. Categories do not move with a variable."""
+
+    def with_slope_of(moving: Any) -> Array:
+        return part.build(
+            lambda factor, contrast: (
+                rows.slope(equation, factor, variable)
+                if factor is moving
+                else rows.encode(equation, factor, contrast)
+            )
+        )
+
+    return [with_slope_of(f) for f in part.factors if f.levels is None and variable in f.variables]

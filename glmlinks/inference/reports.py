@@ -1,0 +1,529 @@
+"""Predictions, marginal effects and contrasts, for fits and posteriors alike."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from glmlinks.data import new_data
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.messages import check_choice, plain
+from glmlinks.data.sample import Sample
+from glmlinks.inference import quantities as q
+from glmlinks.inference.estimates import Estimates
+from glmlinks.inference.predictor import Predictor, Target
+from glmlinks.inference.rows import Rows, constant_column
+from glmlinks.inference.uncertainty import COLUMNS, IDENTITY, LOG, Scale, Uncertainty
+from glmlinks.inference.variables import Variables, settings
+from glmlinks.numerics import Array
+
+_PLACES = {
+    "overall": "averaged over the rows",
+    "mean": "at the means of numbers and the shares of categories",
+    "median": "at the medians of numbers and the shares of categories",
+    "zero": "with numbers at zero and categories at their shares",
+    "all": "in each row",
+}
+_MEASURES = {
+    "difference": ("Risk difference", "{} - {}"),
+    "ratio": ("Risk ratio", "{} / {}"),
+    "odds_ratio": ("Odds ratio", "odds({}) / odds({})"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """What is asked about, and in which cells: one for each subgroup and chosen setting."""
+
+    predictor: Predictor
+    targets: list[Target]
+    variables: Variables
+    cells: list[tuple[dict[str, Any], Rows, pd.Index | None]]
+    notes: list[str]
+
+
+class Reports:
+    """Mixed into whatever has a dataset, a predictor and an uncertainty."""
+
+    _dataset: Dataset
+
+    def _predictor(self, which: Any = "mean", given: Any = None) -> Predictor:
+        raise NotImplementedError
+
+    @property
+    def _uncertainty(self) -> Uncertainty:
+        raise NotImplementedError
+
+    def predict(
+        self,
+        data: Any = None,
+        which: Any = "mean",
+        given: Mapping[str, Any] | None = None,
+        *,
+        offset: Any = None,
+        exog: Any = None,
+    ) -> Any:
+        """Predict probabilities.
+
+        Parameters
+        ----------
+        data : DataFrame, dict or array, optional
+            By default the rows of the fit. A row with a missing value gives NaN. A Dask
+            DataFrame gives a lazy result.
+        which : str or dict
+            "mean" for the probability of each outcome, "linear" for its index. With several
+            outcomes also an event such as ``{"y1": 1, "y2": 0}``, "any", "all", or "joint" for
+            every pattern. For random intercepts also "conditional".
+        given : dict, optional
+            An event to condition on.
+        offset : optional
+            For new data. By default the column that the fit named.
+        exog : optional
+            statsmodels' name for `data`.
+
+        Returns
+        -------
+        Series, DataFrame or ndarray
+            A column for each outcome or pattern. Arrays in give an array out.
+        """
+        data = exog if data is None else data
+        predictor, spec = self._predictor(which, given), self._dataset.spec
+        task = _Prediction(predictor, self._uncertainty.params, which, given, offset)
+        if data is None:
+            _refuse_stray_offset(offset)
+            return self._dataset.per_row(task.of_dataset)
+        if hasattr(data, "map_partitions"):
+            from glmlinks.data.distributed import lazy_per_row
+
+            return lazy_per_row(data, task.of_data, [t.label for t in task.targets])
+        frame = task.of_data(data)
+        return frame if spec.formula or isinstance(data, pd.DataFrame) else frame.to_numpy()
+
+    def get_prediction(
+        self,
+        data: Any = None,
+        which: Any = "mean",
+        given: Mapping[str, Any] | None = None,
+        *,
+        average: bool = False,
+        by: Any = None,
+        atexog: Mapping[Any, Any] | None = None,
+        at: str | None = None,
+        offset: Any = None,
+        exog: Any = None,
+    ) -> Estimates:
+        """Predict probabilities with errors, and intervals that stay inside [0, 1].
+
+        Parameters
+        ----------
+        data, which, given, offset, exog
+            As in `predict`.
+        average : bool
+            Whether to average over the rows, with the weights of the fit.
+        by : str, list of str or array, optional
+            Average within these subgroups.
+        atexog : dict, optional
+            Set variables to a value, or to each of a list of values.
+        at : {"mean", "median"}, optional
+            Predict for one typical row, as in `get_margeff`.
+
+        Returns
+        -------
+        Estimates
+        """
+        at = at or ("overall" if average or by is not None else "all")
+        question = self._ask(which, given, at, by, atexog, exog if data is None else data, offset)
+        kind = "index" if which == "linear" else "probability"
+        title = f"{'Average predicted' if at == 'overall' else 'Predicted'} {kind}"
+        risks = q.Risks(question.targets, unbounded=at != "overall")
+        if at != "overall":
+            return self._table(question, risks.labels, self._by_row(question, risks), title, None)
+
+        def numbers(rows: Rows, alpha: float) -> Array:
+            values, jacobian = q.averages(question.predictor, rows, risks, self._uncertainty)
+            if not question.targets[0].is_log:
+                return self._uncertainty.summarize(values, jacobian, IDENTITY, alpha)
+            return self._uncertainty.summarize(*_log_odds(values, jacobian), q.LOG_ODDS, alpha)
+
+        return self._table(question, risks.labels, numbers, title, None)
+
+    def get_margeff(
+        self,
+        at: str = "overall",
+        method: str = "dydx",
+        atexog: Mapping[Any, Any] | None = None,
+        dummy: bool = True,
+        count: bool = False,
+        *,
+        variables: str | Iterable[str] | None = None,
+        by: Any = None,
+        which: Any = "mean",
+        given: Mapping[str, Any] | None = None,
+    ) -> Estimates:
+        """Marginal effects of each variable, through every term and equation that holds it.
+
+        Numbers get slopes. Categories and booleans get changes from their base level.
+
+        Parameters
+        ----------
+        at : {"overall", "mean", "median", "zero", "all"}
+            Average the effects over the rows; take them for one typical row; or give them for
+            all rows. A typical row has numbers at that value before any transform, and
+            categories at their shares.
+        method : {"dydx", "eyex", "dyex", "eydx"}
+            The slope, or an elasticity: "e" marks the side that changes in proportion.
+        atexog : dict, optional
+            Set variables to a value, or to each of a list of values.
+        dummy : bool
+            Whether a column that is always 0 or 1 gets the change from 0 to 1.
+        count : bool
+            Whether a column of whole numbers gets half the change from x - 1 to x + 1.
+        variables : str or list of str, optional
+            By default all.
+        by : str, list of str or array, optional
+            Give the effects within these subgroups.
+        which, given
+            The probability or index that is affected, as in `predict`.
+
+        Returns
+        -------
+        Estimates
+        """
+        check_choice("method", method, q.SLOPE_LABELS)
+        question = self._ask(which, given, at, by, atexog)
+        chosen = question.variables.select(variables)
+        outcomes = self._dataset.spec.outcome_names
+        levels = {
+            v.name: [
+                (x, question.variables.columns({v.name: x})[v.name]) for x in v.levels or (0, 1)
+            ]
+            for v in chosen
+            if v.levels or (v.is_dummy and (dummy or v.name in outcomes))
+        }
+        counts = {v.name for v in chosen if count and v.is_count and v.name not in levels}
+        effects = q.Effects(question.targets, chosen, levels, counts, method)
+        if not effects.labels:
+            raise ValueError("No chosen variable enters that probability, so there are no effects.")
+
+        def averaged(rows: Rows, alpha: float) -> Array:
+            means = q.averages(question.predictor, rows, effects, self._uncertainty)
+            return self._uncertainty.summarize(*means, IDENTITY, alpha)
+
+        noun = "marginal effects" if method == "dydx" else "elasticities"
+        title = (f"Average {noun}" if at == "overall" else noun).capitalize()
+        numbers = self._by_row(question, effects) if at == "all" else averaged
+        return self._table(question, effects.labels, numbers, title, 0.0)
+
+    def contrast(
+        self,
+        values: Mapping[str, Any],
+        reference: Mapping[str, Any] | None = None,
+        measure: str = "difference",
+        at: str = "overall",
+        *,
+        atexog: Mapping[Any, Any] | None = None,
+        by: Any = None,
+        which: Any = "mean",
+        given: Mapping[str, Any] | None = None,
+    ) -> Estimates:
+        """Compare the risk at some values with that at others, under any link.
+
+        Parameters
+        ----------
+        values : dict
+            A value for each of some variables.
+        reference : dict, optional
+            By default categories and 0/1 columns are at their base level, and other numbers
+            as observed.
+        measure : {"difference", "ratio", "odds_ratio"}
+            Ratios are tested against 1, and their intervals are made on the log scale.
+        at : {"overall", "mean", "median", "zero"}
+            "overall" compares risks that are averaged over the rows (a marginal contrast). The
+            others compare those of one typical row (a conditional one).
+        atexog, by, which, given
+            As in `get_margeff`.
+
+        Returns
+        -------
+        Estimates
+        """
+        check_choice("measure", measure, _MEASURES)
+        check_choice("at", at, [place for place in _PLACES if place != "all"])
+        if which == "linear" and measure != "difference":
+            raise ValueError("The index has differences only; ratios compare probabilities.")
+        return self._contrast(
+            self._ask(which, given, at, by, atexog), values, reference, measure, at
+        )
+
+    def treatment_effect(
+        self, kind: str = "ate", measure: str = "difference", *, by: Any = None
+    ) -> Estimates:
+        """The causal effect of the endogenous outcome on the other, in a recursive model.
+
+        Parameters
+        ----------
+        kind : {"ate", "att"}
+            The average over all rows; or over the treated rows, given that they were treated.
+        measure, by
+            As in `contrast`.
+
+        Returns
+        -------
+        Estimates
+        """
+        check_choice("kind", kind := str(kind).lower(), ["ate", "att"])
+        check_choice("measure", measure, _MEASURES)
+        spec = self._dataset.spec
+        if spec.recursion is None:
+            raise ValueError(
+                "A treatment effect needs a recursive BivariateModel, such as ['d ~ x + z', "
+                "'y ~ d + x']. For a variable that is exogenous, use contrast."
+            )
+        cause, affected = (spec.outcomes[j] for j in spec.recursion)
+        treated = {cause.name: cause.success}
+        question = self._ask(
+            {affected.name: affected.success},
+            treated if kind == "att" else None,
+            "overall",
+            by,
+            None,
+        )
+        if kind == "att":
+            only_treated = functools.partial(_successes_of, spec.recursion[0])
+            question.cells[:] = [
+                (w, Rows(rows.block.map(only_treated), {}), i) for w, rows, i in question.cells
+            ]
+        question.notes[:] = [
+            f"P({affected.event}) with {cause.name} set to {cause.success}, against {cause.failure}, "
+            f"averaged over {'all' if kind == 'ate' else 'the treated'} rows."
+        ]
+        table = self._contrast(question, treated, {cause.name: cause.failure}, measure, "overall")
+        table.title = "Average treatment effect" + " on the treated" * (kind == "att")
+        return table
+
+    def _contrast(
+        self, question: Question, values: Any, reference: Any, measure: str, at: str
+    ) -> Estimates:
+        known = question.variables
+        ours = self._one_setting(values)
+        if reference is None:
+            discrete = [
+                known[n] for n in ours if n in known and (known[n].levels or known[n].is_dummy)
+            ]
+            reference = {variable.name: (variable.levels or (0,))[0] for variable in discrete}
+        theirs = self._one_setting(reference)
+        changed = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
+        if not changed:
+            raise ValueError("values and reference are the same, so there is nothing to compare.")
+        risks, sides = q.Risks(question.targets), [known.columns(ours), known.columns(theirs)]
+
+        @np.errstate(all="ignore")
+        def numbers(rows: Rows, alpha: float) -> Array:
+            (a, da), (b, db) = (
+                _TO_SCALE[measure](
+                    *q.averages(question.predictor, rows.set(side), risks, self._uncertainty)
+                )
+                for side in sides
+            )
+            scale = IDENTITY if measure == "difference" else LOG
+            return self._uncertainty.summarize(a - b, None if da is None else da - db, scale, alpha)
+
+        title, pattern = _MEASURES[measure]
+        texts = [
+            ", ".join(str(side.get(n, "observed")) for n in changed) for side in (ours, theirs)
+        ]
+        labels = [q.Label(t, ", ".join(changed), pattern.format(*texts)) for t in question.targets]
+        if held := [f"{name} = {value}" for name, value in ours.items() if name not in changed]:
+            question.notes.append(f"Held at {', '.join(held)}.")
+        title += " (marginal)" if at == "overall" else " (conditional)"
+        return self._table(question, labels, numbers, title, float(measure != "difference"))
+
+    def _one_setting(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        setting, *more = settings(self._dataset.spec, values)
+        if more:
+            raise ValueError("A contrast takes one value per variable. For a grid, use atexog=.")
+        return setting
+
+    def _ask(
+        self,
+        which: Any,
+        given: Any,
+        at: str,
+        by: Any,
+        atexog: Any,
+        data: Any = None,
+        offset: Any = None,
+    ) -> Question:
+        check_choice("at", at, _PLACES)
+        predictor, dataset = self._predictor(which, given), self._dataset
+        spec, targets = dataset.spec, predictor.targets(which, given)
+        grid = settings(spec, atexog)
+        if data is None:
+            _refuse_stray_offset(offset)
+        else:
+            stand_ins = {name: constant_column(name, v, None) for name, v in grid[0].items()}
+            dataset = new_data.read(
+                spec,
+                data,
+                purpose="rows" if at == "all" else "average",
+                offset=offset,
+                fixed=predictor.placeholders(which) | stand_ins,
+                labels=predictor.labels_needed(which),
+            )
+        variables = Variables(spec, dataset.sample)
+        cells = []
+        for group, sample in _subgroups(dataset, by, at):
+            index = predictor.index(dataset) if at == "all" else None
+            sample = predictor.arranged(sample)
+            for setting in grid:
+                fixed = variables.columns(setting)
+                is_typical = at not in ("overall", "all")
+                rows = (
+                    variables.typical_row(at, sample, fixed) if is_typical else Rows(sample, fixed)
+                )
+                cells.append(({**group, **setting}, rows, index))
+        outcome = spec.outcomes[0]
+        subject = "Probabilities" if len(spec.outcomes) > 1 else f"P({outcome.event})"
+        subject = "The linear index" if which == "linear" else subject
+        notes = [f"{subject}, {_PLACES[at]}.", *predictor.caveats(which)]
+        return Question(predictor, targets, variables, cells, notes)
+
+    def _by_row(
+        self, question: Question, quantities: q.Quantities
+    ) -> Callable[[Rows, float], Array]:
+        uncertainty = self._uncertainty
+
+        def numbers(rows: Rows, alpha: float) -> Array:
+            summarize = functools.partial(uncertainty.summarize, alpha=alpha)
+            params, order = uncertainty.params, uncertainty.order
+            return q.by_row(question.predictor, rows, quantities, params, order, summarize)
+
+        return numbers
+
+    def _table(
+        self,
+        question: Question,
+        labels: Sequence[q.Label],
+        numbers: Callable[[Rows, float], Array],
+        title: str,
+        null: float | None,
+    ) -> Estimates:
+        """Rows go by target, then term, then cell; and last by observation, if there are those."""
+        cells, index = question.cells, question.cells[0][2]
+        ranks = [question.targets.index(label.target) for label in labels]
+        order = np.argsort(ranks, kind="stable")
+        several = len(question.predictor.spec.outcomes) > 1
+        reserved = {"outcome", "term", "contrast", *COLUMNS}
+        frame = pd.DataFrame(
+            [
+                {
+                    **({"outcome": labels[i].target.label} if several else {}),
+                    "term": labels[i].term,
+                    "contrast": labels[i].contrast,
+                    **{name + "_" * (name in reserved): plain(v) for name, v in where.items()},
+                }
+                for i in order
+                for where, _, _ in cells
+            ]
+        )
+        if index is not None:
+            repeats = len(frame)
+            frame = frame.take(np.repeat(np.arange(repeats), len(index)))
+            frame.index = index.take(np.tile(np.arange(len(index)), repeats))
+
+        def compute(alpha: float) -> Array:
+            stacked = np.stack([numbers(rows, alpha) for _, rows, _ in cells], axis=1)
+            return stacked[order].reshape(-1, len(COLUMNS))
+
+        return Estimates(
+            frame,
+            compute,
+            title,
+            question.notes + self._uncertainty.notes,
+            statistic=self._uncertainty.statistic,
+            null=null,
+            rows=None if index is None else len(index),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Prediction:
+    """A call of `predict`, in a form that can travel to where the data are."""
+
+    predictor: Predictor
+    params: Array
+    which: Any
+    given: Any
+    offset: Any
+
+    @property
+    def targets(self) -> list[Target]:
+        return self.predictor.targets(self.which, self.given)
+
+    def of_data(self, data: Any) -> Any:
+        predictor = self.predictor
+        fixed, labels = predictor.placeholders(self.which), predictor.labels_needed(self.which)
+        spec = predictor.data_spec
+        return self.of_dataset(
+            new_data.read(spec, data, offset=self.offset, fixed=fixed, labels=labels)
+        )
+
+    def of_dataset(self, dataset: Dataset) -> Any:
+        def mean(values: Array, jacobian: Array | None, scale: Scale) -> Array:
+            return values if values.ndim == 1 else values.mean(axis=0)
+
+        predictor, targets = self.predictor, self.targets
+        rows = Rows(predictor.arranged(dataset.sample), {})
+        values = q.by_row(predictor, rows, q.Risks(targets), self.params, 0, mean)
+        if len(targets) == 1:
+            return pd.Series(values[0], predictor.index(dataset), name=targets[0].label)
+        return pd.DataFrame(values.T, predictor.index(dataset), [t.label for t in targets])
+
+
+def _successes_of(outcome: int, sample: Sample) -> Sample:
+    return sample.take(np.flatnonzero(sample.successes[outcome]))
+
+
+def _refuse_stray_offset(offset: Any) -> None:
+    if offset is not None:
+        raise ValueError("offset= goes with new data. Pass the data too.")
+
+
+def _subgroups(dataset: Dataset, by: Any, at: str) -> list[tuple[dict[str, Any], Sample]]:
+    if by is None:
+        return [({}, dataset.sample)]
+    if at == "all":
+        raise ValueError("by= averages within subgroups, so it does not go with at='all'.")
+    is_list = isinstance(by, list | tuple) and len(by) < 10 and all(isinstance(x, str) for x in by)
+    columns = list(by) if is_list else [by]
+    names = [c if isinstance(c, str) else str(getattr(c, "name", None) or "by") for c in columns]
+    groups: list[tuple[dict[str, Any], Sample]] = [
+        ({}, dataset.labelled(**{f"by{i}": column for i, column in enumerate(columns)}))
+    ]
+    for i, name in enumerate(names):
+        groups = [
+            ({**where, name: level}, part)
+            for where, sample in groups
+            for level, part in sample.split(f"by{i}").items()
+        ]
+    return groups
+
+
+@np.errstate(all="ignore")
+def _log_odds(values: Array, jacobian: Array | None) -> tuple[Array, Array | None]:
+    values = np.minimum(values, 1)
+    slope = None if jacobian is None else jacobian / (values * (1 - values))[:, None]
+    return special.logit(values), slope
+
+
+_TO_SCALE: dict[str, Callable[..., tuple[Array, Any]]] = {
+    "difference": lambda values, jacobian: (values, jacobian),
+    "ratio": lambda v, jacobian: (np.log(v), None if jacobian is None else jacobian / v[:, None]),
+    "odds_ratio": _log_odds,
+}

@@ -1,0 +1,113 @@
+"""From a function of the parameters to its estimate, error and interval."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy import special
+
+from glmlinks.links import Link
+from glmlinks.numerics import Array, Numeric
+
+COLUMNS = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
+
+
+class Scale(NamedTuple):
+    """The scale on which an interval is made.
+
+    Attributes
+    ----------
+    back, slope : callable
+        The map to the reported scale, and its derivative.
+    tests_here : bool
+        Whether the test is of zero on this scale, as that of a ratio is on the log scale.
+    """
+
+    back: Callable[[Array], Array]
+    slope: Callable[[Array], Array]
+    tests_here: bool = True
+
+    @classmethod
+    def of(cls, link: Link) -> Scale:
+        """The scale of a link's index, for probabilities."""
+        return cls(link.inverse, link.inverse_deriv, False)
+
+
+IDENTITY = Scale(np.positive, np.ones_like)
+LOG = Scale(np.exp, np.exp)
+
+
+class Uncertainty(Protocol):
+    """The delta method, or a posterior's draws."""
+
+    @property
+    def params(self) -> Array:
+        """Where to evaluate: one vector, or a row per draw. Scalars are unbounded."""
+
+    @property
+    def order(self) -> int:
+        """How many derivatives `summarize` needs."""
+
+    @property
+    def statistic(self) -> str:
+        """The name of the test statistic; empty if there is no test."""
+
+    @property
+    def notes(self) -> list[str]:
+        """What a table should say of its errors."""
+
+    def summarize(self, values: Array, jacobian: Array | None, scale: Scale, alpha: float) -> Array:
+        """A row of `COLUMNS` for each entry along the last axis of `values`."""
+
+
+@dataclass(frozen=True, eq=False)
+class DeltaMethod:
+    """Normal theory.
+
+    Attributes
+    ----------
+    params : ndarray
+    root : ndarray
+        A square root of their covariance, which loses half as many digits as that would.
+    df : float
+        For t inference; inf for normal.
+    notes : list of str
+    """
+
+    params: Array
+    root: Array
+    df: float
+    notes: list[str]
+    order = 1
+
+    @property
+    def statistic(self) -> str:
+        """The name of the test statistic."""
+        return "z" if self.df == np.inf else "t"
+
+    @np.errstate(all="ignore")
+    def summarize(self, values: Array, jacobian: Array | None, scale: Scale, alpha: float) -> Array:
+        """A row of `COLUMNS` for each value. What is at a limit has no error."""
+        assert jacobian is not None
+        loadings = jacobian @ self.root
+        spread = np.sqrt(np.einsum("ij,ij->i", loadings, loadings))
+        spread[~np.isfinite(values) | (spread == 0)] = np.nan
+        estimate, error = scale.back(values), scale.slope(values) * spread
+        statistic = values / spread if scale.tests_here else estimate / error
+        margin = critical_value(alpha, self.df) * spread
+        ends = scale.back(values - margin), scale.back(values + margin)
+        return np.array([estimate, error, statistic, two_sided(statistic, self.df), *ends]).T
+
+
+def critical_value(alpha: float, df: float = np.inf) -> float:
+    """The two-sided critical value of the t or normal distribution."""
+    return -float(special.ndtri(alpha / 2) if df == np.inf else special.stdtrit(df, alpha / 2))
+
+
+def two_sided(statistic: Numeric, df: float = np.inf) -> Numeric:
+    """The two-sided p-value of a t or normal statistic."""
+    below = -np.abs(statistic)
+    return 2 * (special.ndtr(below) if df == np.inf else special.stdtr(df, below))

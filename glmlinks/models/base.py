@@ -1,0 +1,577 @@
+"""What all models share: construction, the statsmodels interface, and `fit`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from statsmodels.base.model import GenericLikelihoodModel
+
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.formula import caller_namespace
+from glmlinks.data.messages import check_choice, check_keywords
+from glmlinks.data.preparation import aliased_columns, by_outcome
+from glmlinks.data.sample import Sample, weigh
+from glmlinks.data.sources import Formulas
+from glmlinks.inference.family import Family
+from glmlinks.inference.hypotheses import Restriction
+from glmlinks.inference.likelihood import Coordinates, Kernel, Likelihood
+from glmlinks.inference.predictor import Predictor, Scene
+from glmlinks.inference.quantities import Risks, by_row
+from glmlinks.inference.rows import Rows
+from glmlinks.inference.classification import Scored
+from glmlinks.inference.search import Controls, Estimate
+from glmlinks.links import Link, resolve
+from glmlinks.models import estimation, penalties, separation
+from glmlinks.models.results import Results
+from glmlinks.models.settings import Settings
+from glmlinks.numerics import Array
+from glmlinks.numerics.cone import Cone
+from glmlinks.numerics.parallel import serial_blas
+
+#: Keywords that statsmodels users type by habit, and that change nothing here.
+_HABITS = ("disp", "method", "full_output", "skip_hessian", "warn_convergence")
+
+
+class Model(GenericLikelihoodModel):
+    """The base of all models.
+
+    A subclass prepares its `Dataset`, chooses its `Family`, and passes both here with its own
+    options. Its constructor must accept a dataset in place of `endog`.
+
+    Attributes
+    ----------
+    dataset : Dataset
+    family : Family
+    options : dict
+        The model's own options, such as its link.
+    """
+
+    title: str
+    results_class: ClassVar[type[Results]] = Results
+    _predictor_class: type[Predictor] = Predictor
+    #: Whether quasi-complete separation leaves a limit that can be reported.
+    _has_limit = True
+    _has_dispersion = False
+    #: Why there are no likelihood-based methods, for a model that has none.
+    _no_likelihood = ""
+    _failure_advice = "Try other start_params or a larger maxiter, or simplify the model."
+    _method = "maximum likelihood"
+    _scalar_heading = "dependence"
+    _odds_ratio_meaning = "Each ratio holds the other terms constant."
+    _default_cov_type = "nonrobust"
+    _default_use_t = False
+    _separation_advice = (
+        "For finite estimates, use fit_regularized('cauchy'), or drop or merge those terms."
+    )
+
+    def __init__(self, dataset: Dataset, family: Family, **options: Any) -> None:
+        # statsmodels' constructor would copy and decompose the data; the dataset replaces it.
+        self.dataset, self.spec, self.family, self.options = dataset, dataset.spec, family, options
+        self.param_names = self.spec.coefficient_names + [s.name for s in family.scalars]
+        if len(set(self.param_names)) < len(self.param_names):
+            raise ValueError(
+                f"A term is named {self.param_names[-1]!r}, as a parameter is. Rename it."
+            )
+        # What depends on the data alone, and so serves clones with other options too.
+        self._of_data: dict[str, Any] = {}
+        designs = [equation.design for equation in self.spec.equations]
+        self.k_extra, self.nparams = len(family.scalars), len(self.param_names)
+        self.k_constant = sum(bool(design.constant.any()) for design in designs)
+        self.df_model = self.nparams - self.k_extra - self.k_constant
+        self.coordinates = Coordinates.of(designs, self.k_extra)
+        names, outcomes = self.param_names, ", ".join(self.spec.outcome_names)
+        self.data = SimpleNamespace(
+            xnames=names, param_names=names, cov_names=names, ynames=outcomes
+        )
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str | Sequence[str],
+        data: Any,
+        subset: Any = None,
+        *,
+        eval_env: Any = None,
+        **options: Any,
+    ) -> Self:
+        """Build the model from a formula.
+
+        Parameters
+        ----------
+        formula : str or list of str
+            In patsy's language, with R's ``.``, ``cbind``, backticks, ``^`` and ``poly``.
+            Several outcomes are written ``"y1 + y2 ~ x"``, or one formula each.
+        data : DataFrame
+            From pandas, polars or Dask; or a dict of columns. It is never changed.
+        subset : array_like or str, optional
+            The rows to use: truth values, a column of them, or index labels.
+        eval_env : int or mapping, optional
+            Where the formula finds names that are not columns. By default, where it is called.
+        **options
+            Those of the class. Row-wise ones take a column name, an array or a Series.
+
+        Returns
+        -------
+        Model
+        """
+        given = Formulas(formula, data, caller_namespace(eval_env, 1))
+        return cls(given, subset=subset, **options)  # type: ignore[arg-type, call-arg]
+
+    def clone(self, dataset: Dataset | None = None, **options: Any) -> Self:
+        """The same model with some of its own options changed, such as ``link="probit"``."""
+        check_keywords(options, self.options)
+        model = type(self)(dataset or self.dataset, **{**self.options, **options})
+        if dataset is None:
+            model._of_data = self._of_data
+        return model
+
+    def fit(
+        self,
+        start_params: ArrayLike | None = None,
+        *,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        information: str = "observed",
+        scale: str | float | None = None,
+        maxiter: int = 200,
+        tol: float = 1e-8,
+        use_t: bool | None = None,
+        **habits: Any,
+    ) -> Any:
+        """Fit by maximum likelihood, after an exact check for separation.
+
+        Parameters
+        ----------
+        start_params : array_like, optional
+        cov_type : str, optional
+            "nonrobust"; "HC0" to "HC3"; "robust", which is HC0 times n / (n - 1); or "cluster".
+            By default "nonrobust", or "robust" under sampling weights.
+        cov_kwds : dict, optional
+            For "cluster", ``{"groups": "state"}``. Rows that lack a label are dropped.
+        information : {"observed", "expected"}
+            "expected" gives R's standard errors.
+        scale : "X2" or float, optional
+            Quasi-binomial: multiply the covariance by Pearson's dispersion, or by this number.
+        maxiter : int
+        tol : float
+            The search ends when a Newton step would gain under ``tol**2`` of the log-likelihood.
+        use_t : bool, optional
+            Whether to use t and F in place of normal and chi-square distributions.
+        **habits
+            statsmodels' ``disp``, ``method`` and ``full_output`` are accepted and ignored.
+
+        Returns
+        -------
+        Results
+
+        Raises
+        ------
+        SeparationError
+            If the data are completely separated.
+
+        Warns
+        -----
+        SeparationWarning
+            If some coefficients are infinite.
+        ConvergenceWarning
+            If the search did not converge.
+        """
+        if isinstance(start_params, str):  # the covariance type, given first
+            start_params, cov_type = None, start_params
+        check_keywords(habits, [*_HABITS, *Settings.KEYWORDS, "start_params", "maxiter", "tol"])
+        model, settings = Settings.resolve(self, cov_type, cov_kwds, information, scale, use_t)
+        with serial_blas:
+            estimate = model._estimate(model._controls(start_params, maxiter, tol))
+            return model.results_class.of(model, estimate, settings)
+
+    def fit_regularized(
+        self,
+        method: str = "firth",
+        *,
+        alpha: float | None = None,
+        start_params: ArrayLike | None = None,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        maxiter: int = 200,
+        tol: float = 1e-8,
+        use_t: bool | None = None,
+        disp: Any = None,
+    ) -> Any:
+        """Fit with a penalty or a bias adjustment, which gives finite estimates under separation.
+
+        Parameters
+        ----------
+        method : {"firth", "jeffreys", "cauchy", "ridge"}
+            Firth's mean bias reduction, or Jeffreys's penalty; the two agree for the logit, and
+            serve `BinomialModel` only. "cauchy" is the weakly informative prior of Gelman and
+            others (2008). "ridge" subtracts ``alpha / 2`` times the sum of squared slopes.
+        alpha : float
+            For "ridge" only. The slopes are those of standardised columns.
+        start_params, cov_type, cov_kwds, maxiter, tol, use_t, disp
+            As in `fit`.
+
+        Returns
+        -------
+        Results
+        """
+        check_choice("method", method, penalties.METHODS)
+        model, settings = Settings.resolve(self, cov_type, cov_kwds, "observed", None, use_t)
+        with serial_blas:
+            controls = model._controls(start_params, maxiter, tol)
+            estimate = model._penalized_estimate(penalties.describe(model, method, alpha), controls)
+            return model.results_class.of(model, estimate, settings)
+
+    # The interface of statsmodels' likelihood models, in the parameters as they are reported.
+
+    def loglike(self, params: ArrayLike) -> float:
+        """The log-likelihood, with binomial coefficients."""
+        value = self._likelihood()(self._theta(params), 0).value
+        return float(value + self.dataset.sample.totals.log_combinations)
+
+    def loglikeobs(self, params: ArrayLike) -> Array:
+        """Each unit's weighted share of `loglike`."""
+        likelihood, theta = self._likelihood(), self._theta(params)
+
+        def shares(block: Sample) -> Array:
+            units = likelihood.kernel.units(block, theta) + block.unit_log_combinations()
+            return weigh(block.unit_weights, units)
+
+        return likelihood.sample.collect(shares, units=True)
+
+    def score(self, params: ArrayLike) -> Array:
+        """The gradient of `loglike`."""
+        theta = self._theta(params)
+        return self._likelihood()(theta, 1).gradient @ np.linalg.inv(self._jacobian(theta))
+
+    def score_obs(self, params: ArrayLike) -> Array:
+        """Each unit's weighted share of `score`."""
+        likelihood, theta = self._likelihood(), self._theta(params)
+        scores = likelihood.sample.collect(
+            lambda block: weigh(block.unit_weights, likelihood.kernel.scores(block, theta).T).T,
+            True,
+        )
+        return scores @ np.linalg.inv(self._jacobian(theta))
+
+    def hessian(self, params: ArrayLike) -> Array:
+        """The Hessian of `loglike`."""
+        theta = self._theta(params)
+        _, gradient, hessian = self._likelihood()(theta, 2)
+        for i, scalar in enumerate(self.family.scalars, self.coordinates.coefficients):
+            hessian[i, i] -= gradient[i] * scalar.transform.log_slope_derivative(theta[i])
+        inverse = np.linalg.inv(self._jacobian(theta))
+        return inverse.T @ hessian @ inverse
+
+    def information(self, params: ArrayLike) -> Array:
+        """The expected information."""
+        theta = self._theta(params)
+        inverse = np.linalg.inv(self._jacobian(theta))
+        return inverse.T @ self._likelihood().information(theta) @ inverse
+
+    def predict(self, params: ArrayLike, exog: Any = None, **options: Any) -> Any:
+        """`Results.predict` at any parameters."""
+        theta = self._theta(params)
+        at = Estimate(theta, np.nan, np.zeros((self.nparams,) * 2), np.eye(self.nparams))
+        record = {"covariance": {"matrix": at.hessian, "clusters": 0}}
+        return self.results_class(self, at, Settings(), record).predict(exog, **options)
+
+    @property
+    def formula(self) -> str | None:
+        """The formulas; None for a model built from arrays."""
+        return self.spec.formula or None
+
+    @property
+    def exog(self) -> Any:
+        """The design matrix; a list of them if the equations have different ones."""
+        first, *others = designs = self.dataset.sample.designs
+        return first if all(matrix is first for matrix in others) else list(designs)
+
+    @property
+    def endog(self) -> Array:
+        """The share of successes in each row, with a column per outcome if there are several."""
+        sample = self.dataset.sample
+        with np.errstate(invalid="ignore"):
+            shares = [won / sample.trials(j) for j, won in enumerate(sample.successes)]
+        return shares[0] if len(shares) == 1 else np.column_stack(shares)
+
+    @property
+    def link(self) -> Link | dict[str, Link]:
+        """The link; a dict by outcome if the outcomes have different ones."""
+        links = self.family.links
+        return (
+            links[0]
+            if len(set(links)) == 1
+            else dict(zip(self.spec.outcome_names, links, strict=True))
+        )
+
+    @property
+    def nobs(self) -> int:
+        """The rows used, times their frequency weights."""
+        return int(self.dataset.sample.totals.nobs)
+
+    @property
+    def df_resid(self) -> int:
+        """`nobs` less the number of parameters."""
+        return self.nobs - self.nparams
+
+    def __repr__(self) -> str:
+        what = self.formula or f"{self.endog_names} on {len(self.spec.coefficient_names)} columns"
+        return f"<{type(self).__name__}: {what}>"
+
+    def __reduce__(self) -> Any:
+        from glmlinks.models import storage
+
+        return storage.reduce(self)
+
+    # What a subclass may change.
+
+    def _estimate(self, controls: Controls) -> Estimate:
+        """Maximum likelihood."""
+        return self._refined(estimation.maximum_likelihood, controls)
+
+    def _penalized_estimate(self, penalty: dict[str, Any], controls: Controls) -> Estimate:
+        return self._refined(functools.partial(penalties.estimate, penalty=penalty), controls)
+
+    def _refined(self, estimate: Any, controls: Controls) -> Estimate:
+        """Run ``estimate(model, controls)``; again and again, for a model that approximates."""
+        return estimate(self, controls)
+
+    def _as_fitted(self, estimate: Estimate) -> Self:
+        """The model with the settings that its fit arrived at."""
+        return self
+
+    def _starts(self, start: Array) -> list[Array]:
+        """Where to search from, given the pilots' suggestion."""
+        if all(link.log_concave for link in self.family.links):
+            return [start]
+        # Heavy tails can discount outliers or not, and each choice has its own maximum.
+        is_coefficient = np.arange(len(start)) < self.coordinates.coefficients
+        return [np.where(is_coefficient, factor * start, start) for factor in (1, 4, 0.1)]
+
+    def _likelihood(self, cones: Sequence[Cone | None] = ()) -> Likelihood:
+        """The likelihood, or its limit along the cones."""
+        sample = separation.limit_sample(self.dataset.sample, cones)
+        return Likelihood(Kernel(self.family, self.coordinates), sample)
+
+    def _predictor(self, estimate: Estimate, which: Any, given: Any) -> Predictor:
+        cones = estimate.separation or (None,) * len(self.spec.equations)
+        return self._predictor_class(self.spec, self.family, self.coordinates.slots, cones)
+
+    def _scored(self) -> list[tuple[str, Any, Any]]:
+        """For each observed outcome: its name, and the ``which`` and ``given`` that predict it."""
+        outcomes = self.spec.outcomes
+        return [(outcome.name, {outcome.name: outcome.success}, None) for outcome in outcomes]
+
+    def _own_hypothesis(self) -> Restriction | None:
+        """The simpler model that a summary tests: by default, every scalar at its null."""
+        scalars, first = self.family.scalars, self.coordinates.coefficients
+        if not scalars:
+            return None
+        one, null = scalars[0], np.array([scalar.null for scalar in scalars])
+        name = one.name if len(scalars) == 1 else "every " + one.name.partition("(")[0]
+        name += f" = {round(float(one.reported(one.null)), 9) + 0:g} ({one.null_meaning})"
+        return Restriction(name, np.eye(self.nparams)[first:], null, one.null in one.edges)
+
+    def _simulate(
+        self, estimate: Estimate, sample: Sample, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        """New outcomes for the rows of a sample."""
+        predictor = self._predictor(estimate, "mean", None)
+        scene = Scene(predictor, self.coordinates.basis @ estimate.theta)
+        drawn = predictor.simulate(scene.point(Rows(sample, {}), 0), rng)
+        return dict(zip(self.spec.outcome_names, drawn, strict=True))
+
+    def _derived(self) -> dict[str, Callable[[float], float]]:
+        """Increasing functions of the last scalar, on its unbounded scale, that a summary shows."""
+        return {}
+
+    def _notes(self) -> list[str]:
+        """What a summary should add about the model."""
+        return []
+
+    def _facts(self) -> list[tuple[str, str]]:
+        """What a summary says of the model."""
+        return [("Link", self._link_name)]
+
+    @property
+    def _link_name(self) -> str:
+        return ", ".join(dict.fromkeys(link.name for link in self.family.links))
+
+    # Shared plumbing.
+
+    def _score(self, estimate: Estimate, sample: Sample) -> list[Scored]:
+        """Each observed outcome of a sample beside its predictions."""
+        predictor, params = (
+            self._predictor(estimate, "mean", None),
+            self.coordinates.basis @ estimate.theta,
+        )
+        scalars, scores = params[self.coordinates.coefficients :], []
+        for j, (name, which, given) in enumerate(self._scored()):
+            (target,) = predictor.targets(which, given)
+            raw = Risks([replace(target, is_log=False)])
+            (values,) = by_row(
+                predictor, Rows(sample, {}), raw, params, 0, lambda values, *_: values
+            )
+            probabilities = (
+                (np.exp(values), -np.expm1(values)) if target.is_log else (values, 1 - values)
+            )
+            weights = (1.0 if w is None else w for w in (sample.frequency, sample.sampling))
+            inflation = self.family.variance_inflation(sample.trials(j), scalars)
+            scores.append(
+                Scored(
+                    name,
+                    sample.successes[j],
+                    sample.failures[j],
+                    *probabilities,
+                    *weights,
+                    inflation,
+                )
+            )
+        return scores
+
+    @functools.cached_property
+    def _standardized(self) -> penalties.Standardized:
+        return penalties.Standardized.of(self)
+
+    def _limit_dataset(self, cones: Sequence[Cone | None]) -> Dataset:
+        """The dataset without the responses that the cones make certain."""
+        return replace(self.dataset, rows=separation.limit_sample(self.dataset.sample, cones))
+
+    def _outcome_facts(self, name: str | None = None) -> list[tuple[str, str]]:
+        events = [
+            outcome.event if outcome.form == "binary" else outcome.name
+            for outcome in self.spec.outcomes
+        ]
+        if name is not None or len(events) == 1:
+            return [("Outcome", name or events[0])]
+        return [(f"Outcome {j + 1}", event) for j, event in enumerate(events)]
+
+    def _table_rows(
+        self, cells: list[list[str]], names: Sequence[str] | None = None
+    ) -> list[list[str]]:
+        """Cells for each parameter, named, and under a heading for each equation if there are several."""
+        rows, equations = [], self.spec.equations
+        for equation, slot in zip(equations, self.coordinates.slots, strict=True):
+            own = equation.design.names if names is None else names[slot]
+            rows += [[equation.name]] * (len(equations) > 1)
+            rows += [[name, *row] for name, row in zip(own, cells[slot], strict=True)]
+        first = self.coordinates.coefficients
+        rows += [[self._scalar_heading]] * bool(self.k_extra)
+        return rows + [
+            [n, *row]
+            for n, row in zip((names or self.param_names)[first:], cells[first:], strict=True)
+        ]
+
+    def _data_notes(self) -> list[str]:
+        """The rows and columns that were left out."""
+        notes = []
+        if dropped := [f"{count:,} {reason}" for reason, count in self.dataset.dropped.items()]:
+            notes.append(f"Rows left out: {'; '.join(dropped)}.")
+        if aliased := aliased_columns(self.spec):
+            notes.append(f"Left out as constant or collinear: {', '.join(aliased)}.")
+        return notes
+
+    @property
+    def _equation_samples(self) -> list[Sample]:
+        """Each outcome's equation on its own."""
+        sample = self.dataset.sample
+        if len(self.spec.equations) == 1 and "groups" not in self.spec.option_columns:
+            return [sample]
+        if "samples" not in self._of_data:
+            equations = range(len(self.spec.outcomes))
+            self._of_data["samples"] = [
+                sample.map(functools.partial(Sample.equation, equation=j)) for j in equations
+            ]
+        return self._of_data["samples"]
+
+    @property
+    def _pilots(self) -> list[separation.Pilot]:
+        """For each equation, whether it is separated, and a start. A scale's never is."""
+        if "pilots" not in self._of_data:
+            designs = [equation.design for equation in self.spec.equations]
+            pilots = list(map(separation.examine, self._equation_samples, designs))
+            self._of_data["pilots"] = pilots + [separation.Pilot(None)] * (
+                len(designs) - len(pilots)
+            )
+        return self._of_data["pilots"]
+
+    def _indices(self, estimate: Estimate, sample: Sample) -> Array:
+        """Each outcome's index in each row, with its limit where it is infinite."""
+        predictor, params = (
+            self._predictor(estimate, "linear", None),
+            self.coordinates.basis @ estimate.theta,
+        )
+        risks = Risks(predictor.targets("linear", None))
+        return by_row(predictor, Rows(sample, {}), risks, params, 0, lambda values, *_: values).T
+
+    def _directions(self, cones: Sequence[Cone | None]) -> Array:
+        """For each parameter: 0 if it is finite, inf or -inf, or NaN if its sign is open."""
+        result = np.zeros(self.nparams)
+        for slot, cone in zip(self.coordinates.slots, cones, strict=False):
+            result[slot] = separation.directions(cone, slot.stop - slot.start)
+        return result
+
+    def _infinite_terms(self, cones: Sequence[Cone | None]) -> list[str]:
+        return [
+            f"{name} ({'sign not determined' if np.isnan(limit) else f'{limit:+}'})"
+            for name, limit in zip(self.param_names, self._directions(cones), strict=True)
+            if limit
+        ]
+
+    def _null_directions(self, cones: Sequence[Cone | None]) -> Array:
+        """Columns that span the directions in which the cones leave the parameters open."""
+        columns = [np.zeros((self.nparams, 0))]
+        for slot, cone in zip(self.coordinates.slots, cones, strict=False):
+            if cone is not None:
+                columns.append(np.zeros((self.nparams, cone.null.shape[1])))
+                columns[-1][slot] = cone.null
+        return np.hstack(columns)
+
+    def _controls(self, start_params: ArrayLike | None, maxiter: int, tol: float) -> Controls:
+        if not tol > 0 or maxiter < 0:
+            raise ValueError("tol must be positive, and maxiter must not be negative.")
+        # A looser tolerance would let an unfinished search pass for converged.
+        controls = Controls(float(np.clip(tol, 1e-12, 1e-4)), int(maxiter))
+        if start_params is None:
+            return controls
+        start = self._theta(start_params)
+        if not np.isfinite(start).all():
+            raise ValueError("start_params must be finite, and inside each parameter's range.")
+        return replace(controls, start=start)
+
+    def _theta(self, params: ArrayLike) -> Array:
+        if hasattr(params, "reindex") and set(params.index) == set(self.param_names):  # type: ignore[union-attr]
+            params = params.reindex(self.param_names)
+        values = np.array(params, dtype=float)
+        if values.shape != (self.nparams,):
+            raise ValueError(f"Expected {self.nparams} parameters: {', '.join(self.param_names)}.")
+        first = self.coordinates.coefficients
+        theta = self.coordinates.theta(np.concatenate([values[:first], np.zeros(self.k_extra)]))
+        with np.errstate(all="ignore"):
+            for i, scalar in enumerate(self.family.scalars, first):
+                theta[i] = np.clip(scalar.transform.unbounded(values[i]), *scalar.edges)
+        return theta
+
+    def _params(self, theta: Array) -> Array:
+        """The parameters as they are reported, for one theta or a row per draw."""
+        params = theta @ self.coordinates.basis.T
+        for i, scalar in enumerate(self.family.scalars, self.coordinates.coefficients):
+            params[..., i] = scalar.reported(theta[..., i])
+        return params
+
+    def _jacobian(self, theta: Array) -> Array:
+        """The derivative of `_params`."""
+        jacobian = self.coordinates.basis.copy()
+        for i, scalar in enumerate(self.family.scalars, self.coordinates.coefficients):
+            jacobian[i, i] = scalar.transform.slope(theta[i])
+        return jacobian
+
+
+def links_of(dataset: Dataset, link: Any, default: str) -> tuple[Link, ...]:
+    """Each outcome's link, from one for all or a dict keyed by outcome."""
+    return tuple(map(resolve, by_outcome("link", link, dataset.spec.outcome_names, default)))

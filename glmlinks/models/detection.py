@@ -1,0 +1,112 @@
+"""The separation check, for users who want it before or without a fit."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmlinks.inference.summary import Section, Summarized, Summary
+from glmlinks.models import separation
+from glmlinks.models.base import Model
+from glmlinks.numerics import Array
+from glmlinks.numerics.parallel import serial_blas
+
+
+class Separation(Summarized):
+    """Whether, and how, a model's data are separated.
+
+    Attributes
+    ----------
+    kind : {"none", "quasi-complete", "complete"}
+        With several equations, the worst of them.
+    directions : Series
+        For each coefficient: 0 if its estimate is finite, inf or -inf if it is not, and NaN if
+        the data leave even its sign open.
+    rows : Index
+        The labels of the rows in which an outcome is predicted perfectly.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._cones = model, [pilot.cone for pilot in model._pilots]
+        is_complete = any(pilot.is_complete for pilot in model._pilots)
+        self.kind = "complete" if is_complete else "quasi-complete" if any(self._cones) else "none"
+        count = model.coordinates.coefficients
+        self.directions = pd.Series(
+            model._directions(self._cones)[:count], model.param_names[:count]
+        )
+
+    @functools.cached_property
+    def rows(self) -> pd.Index:
+        """See the attributes."""
+        dataset = self._model.dataset
+        if not any(self._cones):
+            return dataset.index[:0]
+        return dataset.index[dataset.sample.collect(functools.partial(_predicted, self._cones))]
+
+    def __bool__(self) -> bool:
+        return self.kind != "none"
+
+    def summary(self) -> Summary:
+        """The verdict, and the coefficients concerned."""
+        model = self._model
+        if not self:
+            return Summary(
+                "Separation: none",
+                [],
+                ["No combination of the columns predicts any row perfectly."],
+            )
+        rows = [
+            [
+                str(name),
+                "sign not determined" if np.isnan(limit) else f"{limit:+}" if limit else "finite",
+            ]
+            for name, limit in self.directions.items()
+        ]
+        predicted = functools.partial(_predicted, self._cones)
+        count, total = model.dataset.sample.sum(lambda block: (predicted(block).sum(), block.size))
+        notes = [f"{count:,} of {total:,} rows are predicted perfectly.", model._separation_advice]
+        return Summary(f"Separation: {self.kind}", [Section(["", "estimate"], rows, "lr")], notes)
+
+
+def _predicted(cones: list[Any], block: Any) -> Array:
+    masks = [
+        separation.is_predicted(cone, block.designs[j]) & (block.trials(j) > 0)
+        for j, cone in enumerate(cones)
+        if cone is not None
+    ]
+    return np.logical_or.reduce(masks)
+
+
+@serial_blas
+def detect_separation(model: Any) -> Separation:
+    """Decide exactly whether the maximum likelihood estimates are finite.
+
+    Every ``fit`` makes the same check.
+
+    Parameters
+    ----------
+    model : Model or Results
+
+    Returns
+    -------
+    Separation
+
+    Examples
+    --------
+    >>> import glmlinks as gl
+    >>> murder = gl.datasets.load("murder_rates")
+    >>> gl.detect_separation(gl.logit("I(executions > 0) ~ time + southern", murder)).kind
+    'quasi-complete'
+    """
+    return Separation(model_of(model))
+
+
+def model_of(given: Any) -> Model:
+    """A model, or the model of some results."""
+    model = getattr(given, "model", given)
+    if not isinstance(model, Model):
+        raise ValueError(f"Expected a glmlinks model or its results, not {type(given).__name__}.")
+    return model

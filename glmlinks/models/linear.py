@@ -1,0 +1,211 @@
+"""The linear probability model."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from glmlinks.data.preparation import Layout, prepare
+from glmlinks.data.sample import Sample
+from glmlinks.inference.family import SingleIndex
+from glmlinks.inference.hypotheses import HypothesisTest
+from glmlinks.inference.predictor import Point, Predictor, Target
+from glmlinks.inference.search import Controls, Estimate, search
+from glmlinks.links import Logit
+from glmlinks.models.base import Model
+from glmlinks.models.results import Results
+from glmlinks.models.results.core import recorded
+from glmlinks.numerics import Array
+from glmlinks.numerics.jet import Jet
+
+
+class LeastSquares(SingleIndex):
+    """Half the squared errors, negated, in place of a log-likelihood."""
+
+    def loglike(self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample) -> Jet:
+        """See `Family.loglike`."""
+        fitted, (won,), (lost,) = indices[0].value, block.successes, block.failures
+        value = -0.5 * (won * (1 - fitted) ** 2 + lost * fitted**2)
+        return indices[0].apply((value, won - (won + lost) * fitted, -(won + lost)))
+
+    def information(self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample) -> Jet:
+        """The trials."""
+        return Jet(np.zeros(block.size), {}, {(0, 0): block.trials()}, 2)
+
+
+class LinearPredictor(Predictor):
+    """The index is the probability, wherever it lies."""
+
+    def targets(self, which: Any, given: Mapping[str, Any] | None) -> list[Target]:
+        """See `Predictor.targets`."""
+        super().targets(which, given)
+        (index,) = super().targets("linear", given)
+        if isinstance(which, Mapping) and self._event(which) == {0: 0}:
+            return [replace(index, function=lambda point: 1 - index.function(point))]
+        return [index]
+
+    def simulate(self, point: Point, rng: np.random.Generator) -> list[Array]:
+        """Fitted values outside [0, 1] count as 0 or 1."""
+        trials = point.rows.block.trials().astype(np.int64)
+        return [rng.binomial(trials, np.clip(point.indices[0].value, 0, 1))]
+
+
+class LinearResults(Results):
+    """Results with the statistics of statsmodels' OLS."""
+
+    @recorded
+    def scale(self) -> float:
+        """The residual variance."""
+        return self.ssr / (self._totals["trials"] - self.model.nparams)
+
+    @property
+    def ssr(self) -> float:
+        """The sum of squared residuals."""
+        return -2 * self._loglike
+
+    @property
+    def rsquared(self) -> float:
+        """The share of the squared deviations that the model explains."""
+        return 1 - self._loglike / self._null_loglike
+
+    @property
+    def rsquared_adj(self) -> float:
+        """`rsquared`, adjusted for the number of parameters."""
+        trials = self._totals["trials"]
+        return 1 - (1 - self.rsquared) * (trials - self.k_constant) / (trials - self.model.nparams)
+
+    @property
+    def fvalue(self) -> float:
+        """The F statistic for no slopes, with the fit's covariance."""
+        return self._slopes_test.statistic / (1 if self.use_t else self.df_model)
+
+    @property
+    def f_pvalue(self) -> float:
+        """The p-value of the test for no slopes."""
+        return self._slopes_test.pvalue
+
+    @property
+    def llf(self) -> float:
+        """The normal log-likelihood, as for OLS. It does not compare with a binomial one."""
+        return self._normal_loglike(self._loglike)
+
+    @property
+    def llnull(self) -> float:
+        """The normal log-likelihood of the model with only an intercept."""
+        return self._normal_loglike(self._null_loglike)
+
+    @property
+    def prsquared(self) -> float:
+        """`rsquared`."""
+        return self.rsquared
+
+    @property
+    def deviance(self) -> float:
+        """`ssr`."""
+        return self.ssr
+
+    @property
+    def resid(self) -> Any:
+        """The residuals."""
+        return self.resid_response
+
+    @property
+    def resid_pearson(self) -> Any:
+        """The residuals over their standard deviation, as for OLS."""
+        return self.resid_dev / np.sqrt(self.scale)
+
+    @property
+    def resid_dev(self) -> Any:
+        """The residuals, times the root of their trials."""
+        return self._residuals(lambda scored: scored.excess / np.sqrt(scored.trials))
+
+    def resid_quantile(self, seed: Any = None) -> Any:
+        """Not defined, since fitted values need not be probabilities."""
+        raise ValueError(f"{self.model._no_likelihood} So it has no quantile residuals.")
+
+    def _count_test(self, *arguments: Any) -> Any:
+        raise ValueError(f"{self.model._no_likelihood} For this test, use BinomialModel.")
+
+    @recorded
+    def n_outside(self) -> int:
+        """How many fitted values lie outside [0, 1]."""
+        outside = functools.partial(_count_outside, self._uncertainty.params)
+        return int(self._dataset.sample.sum(outside))
+
+    @property
+    def _slopes_test(self) -> HypothesisTest:
+        return self._wald(self._no_slopes())
+
+    @property
+    def _saturated_loglike(self) -> float:
+        return 0.0
+
+    def _normal_loglike(self, half_squares: float) -> float:
+        count = self._totals["weight"]
+        return float(-count / 2 * (np.log(-4 * np.pi * half_squares / count) + 1))
+
+    def _covariance_factor(self) -> float:
+        if self.cov_type == "cluster" and self._settings.corrects:
+            return (self.nobs - 1) / self.df_resid  # as Stata and statsmodels have for OLS
+        return super()._covariance_factor()
+
+    def _right_facts(self) -> list[tuple[str, str]]:
+        return [
+            *super()._right_facts()[: 1 + (self._totals["trials"] != self.nobs)],
+            ("R-squared", f"{self.rsquared:.4f}"),
+            ("Adjusted R-squared", f"{self.rsquared_adj:.4f}"),
+            ("Fitted outside [0, 1]", f"{self.n_outside:,}"),
+        ]
+
+
+def _count_outside(params: Array, block: Sample) -> float:
+    fitted = block.designs[0] @ params + (0 if block.offsets[0] is None else block.offsets[0])
+    outside = np.abs(fitted - 0.5) > 0.5 + 1e-12
+    return outside.sum() if block.frequency is None else outside @ block.frequency
+
+
+class LinearProbabilityModel(Model):
+    """Ordinary least squares for a binary outcome, with HC1 errors and t tests by default.
+
+    Parameters
+    ----------
+    endog, exog, trials, **options
+        As for `BinomialModel`.
+
+    Examples
+    --------
+    >>> import glmlinks as gl
+    >>> swiss = gl.datasets.load("swiss_labor")
+    >>> results = gl.LinearProbabilityModel.from_formula("participation ~ .", swiss).fit()
+    """
+
+    title = "Linear probability model"
+    results_class = LinearResults
+    _predictor_class = LinearPredictor
+    _no_likelihood = "The linear probability model has no binomial likelihood."
+    _method = "least squares"
+    _default_cov_type = "HC1"
+    _default_use_t = True
+
+    def __init__(self, endog: Any, exog: Any = None, *, trials: Any = None, **options: Any) -> None:
+        dataset = prepare(endog, exog, Layout("LinearProbabilityModel"), options, trials=trials)
+        # The link only counts the outcomes: the predictor never applies it.
+        super().__init__(dataset, LeastSquares(Logit()))
+
+    @property
+    def link(self) -> None:  # type: ignore[override]
+        """None."""
+
+    def loglike(self, params: Any) -> float:
+        """Half the sum of squared residuals, negated."""
+        return float(self._likelihood()(self._theta(params), 0).value)
+
+    def _estimate(self, controls: Controls) -> Estimate:
+        return Estimate.of(*search(self._likelihood(), (), np.zeros(self.nparams), controls))
+
+    def _facts(self) -> list[tuple[str, str]]:
+        return []

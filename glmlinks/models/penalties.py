@@ -1,0 +1,211 @@
+"""Penalised fits: a Cauchy prior or a ridge for any model, and the way in to Firth's method."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from glmlinks.data.sample import Sample, weigh
+from glmlinks.inference.likelihood import Likelihood
+from glmlinks.inference.search import Controls, Estimate
+from glmlinks.models import estimation, firth
+from glmlinks.numerics import Array
+from glmlinks.numerics.newton import Evaluation, Objective
+from glmlinks.numerics.parallel import add
+
+if TYPE_CHECKING:
+    from glmlinks.models.base import Model
+
+METHODS = {
+    "firth": "Firth's bias reduction",
+    "jeffreys": "Jeffreys penalty",
+    "cauchy": "Cauchy prior",
+    "ridge": "ridge penalty",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Standardized:
+    """The coefficients in units that mean the same in any data, and under any link.
+
+    ``matrix @ theta + shift`` has an entry for each coefficient. For an intercept, it is the index
+    at the columns' means. For a slope, it is the index's change over a typical change of the
+    column: its range if it has two values, else two standard deviations.
+
+    Attributes
+    ----------
+    matrix, shift : ndarray
+    is_intercept : ndarray of bool
+    deviations : ndarray
+        Each column's standard deviation over its typical change.
+    widths : ndarray
+        The width of each coefficient's link, that of the logit being 1.
+    is_scale : ndarray of bool
+        Whether the coefficient belongs to an equation for the scale.
+    """
+
+    matrix: Array
+    shift: Array
+    is_intercept: Array
+    deviations: Array
+    widths: Array
+    is_scale: Array
+
+    @classmethod
+    def of(cls, model: Model) -> Standardized:
+        """From the columns of a model, with each individual counted once."""
+        size = model.coordinates.coefficients
+        matrix, shift, deviations, widths = (
+            np.zeros((size, size)),
+            np.zeros(size),
+            np.ones(size),
+            np.ones(size),
+        )
+        is_intercept, is_scale = np.zeros((2, size), dtype=bool)
+        for i, (equation, slot) in enumerate(
+            zip(model.spec.equations, model.coordinates.slots, strict=True)
+        ):
+            mean, deviation, low, high, offset = _moments(model.dataset.sample, i)
+            two_valued = np.isclose(deviation**2, (high - mean) * (mean - low), rtol=1e-9, atol=0)
+            change = np.where(two_valued, high - low, 2 * deviation)
+            block = np.diag(change)
+            block[low == high] = mean
+            matrix[slot, slot], is_intercept[slot] = block, low == high
+            shift[slot] = offset * (low == high)
+            deviations[slot] = deviation / np.where(low == high, 1, change)
+            is_scale[slot] = equation.outcome is None
+            if equation.outcome is not None:
+                widths[slot] = model.family.links[equation.outcome].width
+        return cls(
+            matrix @ model.coordinates.basis[:size],
+            shift,
+            is_intercept,
+            deviations,
+            widths,
+            is_scale,
+        )
+
+
+def _moments(sample: Sample, equation: int) -> tuple[Array, Array, Array, Array, float]:
+    def observed(block: Sample) -> tuple[Array, Array, Any]:
+        weights, offset = block.individuals, block.offsets[equation]
+        if block.is_binary or block.has_counts:
+            return block.designs[equation], weights, offset
+        seen = block.trials(equation) > 0
+        return (
+            block.designs[equation][seen],
+            weights[seen],
+            None if offset is None else offset[seen],
+        )
+
+    def sums(block: Sample) -> tuple[Any, ...]:
+        matrix, weights, offset = observed(block)
+        ends = np.array([-matrix.min(axis=0, initial=np.inf), matrix.max(axis=0, initial=-np.inf)])
+        return (weights.sum(), weights @ matrix, 0.0 if offset is None else weights @ offset), ends
+
+    (weight, total, offset), ends = sample.reduce(
+        sums, lambda a, b: (add(a[0], b[0]), np.maximum(a[1], b[1]))
+    )
+    mean = total / weight
+    squares = sample.sum(lambda block: (rows := observed(block))[1] @ (rows[0] - mean) ** 2)
+    return mean, np.sqrt(squares / weight), -ends[0], ends[1], offset / weight
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """Independent Cauchy or normal log-densities of ``matrix @ theta + shift``, times `strength`."""
+
+    matrix: Array
+    shift: Array
+    is_cauchy: bool
+    strength: float = 1.0
+
+    def __call__(self, theta: Array, order: int) -> Evaluation:
+        """The penalty, which is never positive, with `order` derivatives."""
+        z = theta @ self.matrix.T + self.shift
+        if self.is_cauchy:
+            shrink = 1 / (1 + z * z)
+            value, slope, bend = np.log(shrink), -2 * z * shrink, 2 * shrink * (1 - 2 * shrink)
+        else:
+            value, slope, bend = -z * z / 2, -z, -np.ones_like(z)
+        return Evaluation(
+            self.strength * value.sum(axis=-1),
+            self.strength * slope @ self.matrix if order else None,
+            self.strength * (self.matrix.T * bend[..., None, :]) @ self.matrix
+            if order == 2
+            else None,
+        )
+
+
+def describe(model: Model, method: str, alpha: float | None) -> dict[str, Any]:
+    """A penalty as plain values, once it is checked."""
+    if model._no_likelihood:
+        raise ValueError(f"{model._no_likelihood} To penalise a fit, use BinomialModel.")
+    if method in ("firth", "jeffreys") and not model._has_dispersion:
+        raise ValueError(f"{method!r} serves BinomialModel only. Here, use 'cauchy' or 'ridge'.")
+    if (method == "ridge") != (alpha is not None):
+        raise ValueError("'ridge' needs alpha=, its strength, and no other method takes it.")
+    if alpha is not None and not (np.ndim(alpha) == 0 and 0 < alpha < np.inf):
+        raise ValueError(
+            f"alpha must be one positive number, not {alpha!r}. For no penalty, use fit()."
+        )
+    return {"method": method} if alpha is None else {"method": method, "alpha": float(alpha)}
+
+
+def note(penalty: dict[str, Any]) -> str:
+    """What a summary says of a penalty."""
+    what = {
+        "cauchy": "Estimates are the posterior mode under Cauchy priors on standardised "
+        "coefficients: of scale 2.5, and 10 for intercepts, times the link's width.",
+        "ridge": f"Standardised slopes have a ridge penalty with alpha = {penalty.get('alpha', 0):g}.",
+    }.get(penalty["method"], "The estimates are finite even under separation.")
+    return f"{what} The log-likelihood, AIC and BIC are without the penalty."
+
+
+def objective(model: Model, likelihood: Likelihood, penalty: dict[str, Any]) -> Objective:
+    """The log-likelihood plus the penalty, if there is one."""
+    if not penalty:
+        return likelihood
+    # A penalty grows with the sampling weights, so that their unit is no matter.
+    if penalty["method"] == "firth" and not model.family.links[0].is_logistic:
+        raise ValueError(
+            "Firth's method maximises a penalised likelihood only under the logit. For profile "
+            "intervals and LR tests under this link, use fit_regularized('jeffreys')."
+        )
+    if penalty["method"] in ("firth", "jeffreys"):
+        return firth.Adjusted(likelihood, model.dataset.sample.mean_weight)
+    term = shrinkage(model, penalty)
+    return lambda theta, order: Evaluation(*add(likelihood(theta, order), term(theta, order)))
+
+
+def shrinkage(model: Model, penalty: dict[str, Any]) -> Penalty:
+    """The Cauchy prior or the ridge. A "scaled" ridge is as strong under one link as another."""
+    units = model._standardized
+    if penalty["method"] == "cauchy":
+        precision = 1 / (units.widths * np.where(units.is_intercept, 10, 2.5))
+    else:
+        precision = np.sqrt(penalty["alpha"]) * units.deviations * ~units.is_intercept
+        precision = precision / (units.widths if penalty.get("scaled") else 1)
+    matrix, shift = units.matrix * precision[:, None], units.shift * precision
+    return Penalty(matrix, shift, penalty["method"] == "cauchy", model.dataset.sample.mean_weight)
+
+
+def estimate(model: Model, controls: Controls, penalty: dict[str, Any]) -> Estimate:
+    """The penalised estimate."""
+    likelihood = model._likelihood()
+    needs_root = penalty["method"] == "firth" and not model.family.links[0].is_logistic
+    climbed = {"method": "jeffreys"} if needs_root else penalty
+    start = (
+        estimation.centred_start(model, likelihood) if controls.start is None else controls.start
+    )
+    miniature = likelihood.thinned and objective(model, likelihood.thinned, climbed)
+    found, free = estimation.climb(
+        likelihood, objective(model, likelihood, climbed), miniature, [start], controls
+    )
+    if needs_root:
+        found = firth.reduce_bias(
+            firth.Adjusted(likelihood, model.dataset.sample.mean_weight, False), found, controls
+        )
+    return Estimate.of(found, free, details={"penalty": penalty})

@@ -1,0 +1,315 @@
+"""Regression with a normal intercept that the rows of a group, or a row's outcomes, share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from glmlinks.data.columns import fold
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.messages import plain
+from glmlinks.data.preparation import Layout, prepare
+from glmlinks.data.sample import Sample, weigh
+from glmlinks.inference.family import SingleIndex
+from glmlinks.inference.likelihood import Kernel, Likelihood
+from glmlinks.inference.predictor import Point, Predictor, Target, at_limit
+from glmlinks.inference.search import Controls, Estimate
+from glmlinks.links import link_log_probability
+from glmlinks.models.base import Model, links_of
+from glmlinks.models.intercept_family import Integral, RandomIntercept
+from glmlinks.models.results import Results
+from glmlinks.models.settings import require_constant_in_groups
+from glmlinks.numerics import Array
+from glmlinks.numerics.jet import Jet
+
+#: The numbers of quadrature points that are tried in turn.
+POINTS = (7, 11, 16, 24, 36, 54, 80, 120, 180, 270)
+#: Two rules must agree this well, which leaves a margin below the promised 0.001.
+_AGREEMENT = 3e-4
+
+
+@dataclass(frozen=True, eq=False)
+class InterceptPredictor(Predictor):
+    """Population averages; or, given the predicted `intercepts`, probabilities within a group."""
+
+    intercepts: pd.Series | None = None
+    further_choices = ("conditional",)
+
+    def targets(self, which: Any, given: Mapping[str, Any] | None) -> list[Target]:
+        """See `Predictor.targets`."""
+        if which != "conditional":
+            return super().targets(which, given)
+        if given:
+            raise ValueError(
+                "Given its intercept, a unit's outcomes are independent. Leave out given=."
+            )
+
+        def target(j: int, name: str) -> Target:
+            def margin(point: Point) -> Jet:
+                return at_limit(
+                    point.indices[j] + point.rows.quantity(self._of_rows), point.sides[j]
+                )
+
+            link = self.family.links[j]
+            return Target(
+                name, lambda point: self._within(j, margin(point)), (j,), True, link, margin
+            )
+
+        return [target(j, name) for j, name in enumerate(self.spec.outcome_names)]
+
+    def simulate(self, point: Point, rng: np.random.Generator) -> list[Array]:
+        """Draw an intercept for each unit, and then the outcomes."""
+        block = point.rows.block
+        units = block.labels["groups"].codes if "groups" in block.labels else np.arange(block.size)
+        shifts = np.exp(point.scalars[0].value) * rng.standard_normal(units.max() + 1)[units]
+        chances = [
+            np.exp(self._within(j, at_limit(index + shifts, side)).value)
+            for j, (index, side) in enumerate(zip(point.indices, point.sides, strict=True))
+        ]
+        return [
+            rng.binomial(block.trials(j).astype(np.int64), chance)
+            for j, chance in enumerate(chances)
+        ]
+
+    def labels_needed(self, which: Any) -> list[str]:
+        """The groups, for their intercepts."""
+        return ["groups"] if which == "conditional" else []
+
+    def caveats(self, which: Any) -> list[str]:
+        """Say what is done with the intercepts."""
+        if which == "conditional":
+            return [
+                "Conditional on each unit's predicted intercept, which the errors treat as known."
+            ]
+        return [
+            "The index leaves out the intercept."
+            if which == "linear"
+            else "Population averages over the intercept."
+        ]
+
+    def arranged(self, sample: Sample) -> Sample:
+        """Where the units are the rows of the fit, label each by its position."""
+        if self.intercepts is None or "groups" in sample.labels:
+            return sample
+        if sample.size != len(self.intercepts):
+            raise ValueError("In the wide form, which='conditional' cannot be split by subgroup.")
+        return replace(sample, labels={**sample.labels, "unit": np.arange(sample.size)})
+
+    def _within(self, outcome: int, index: Jet) -> Jet:
+        finite = np.isfinite(index.value)
+        certain = np.where(index.value > 0, 0.0, index.value)
+        return link_log_probability(self.family.links[outcome], index.where(finite), 1).where(
+            finite, certain
+        )
+
+    def _of_rows(self, block: Sample) -> Array:
+        assert self.intercepts is not None
+        if "groups" not in block.labels:
+            return self.intercepts.to_numpy()[block.labels["unit"]]
+        groups = block.labels["groups"]
+        positions = np.append(self.intercepts.index.get_indexer(groups.categories), 0)[groups.codes]
+        if (positions < 0).any():
+            raise ValueError(
+                f"The group {plain(groups[np.argmin(positions)])!r} was not in the fit, so it has "
+                "no predicted intercept. Use which='mean' for the population average."
+            )
+        return np.where(groups.codes < 0, np.nan, self.intercepts.to_numpy()[positions])
+
+
+class RandomInterceptResults(Results):
+    """Results with the intraclass correlation and the predicted intercepts."""
+
+    model: RandomInterceptModel
+
+    @property
+    def icc(self) -> float:
+        """The intercept's share of the latent variance; NaN if the link has no single finite one."""
+        share = self.model._derived().get("icc")
+        return (
+            np.nan if share is None else 0.0 if self._on_boundary[-1] else share(self._scalars[0])
+        )
+
+    @property
+    def random_effects(self) -> pd.Series:
+        """The mean of each unit's intercept, given its data and the estimates."""
+        return self.model._intercepts(self._estimate)["random_effects"]
+
+    @property
+    def random_effects_sd(self) -> pd.Series:
+        """The standard deviation that goes with `random_effects`."""
+        return self.model._intercepts(self._estimate)["sd"]
+
+    @property
+    def integration_error(self) -> float:
+        """How far `llf` moves when more quadrature points are used."""
+        return self._estimate.details["error"]
+
+    def _notes(self) -> list[str]:
+        points, error = self._estimate.details["points"], self.integration_error
+        note = f"Adaptive Gauss-Hermite quadrature with {points} points; log-likelihood error about {error:.0e}."
+        if "icc" not in self.model._derived():
+            note += " There is no intraclass correlation, for lack of one finite error variance."
+        return [*super()._notes(), note]
+
+    def _right_facts(self) -> list[tuple[str, str]]:
+        first, *others = super()._right_facts()
+        groups = self._estimate.details["groups"]
+        return [first, *[("Groups", f"{groups:,}")] * bool(groups), *others]
+
+
+class RandomInterceptModel(Model):
+    """Regression with a normal random intercept, under any link.
+
+    The fit adds quadrature points until its log-likelihood is right to 0.001. Predictions and
+    effects are population averages, unless ``which="conditional"``.
+
+    Parameters
+    ----------
+    endog, exog : array_like
+        One outcome, with `groups`; or several, written ``"y1 + y2 ~ x"``, whose row shares one
+        intercept.
+    groups : array_like or str, optional
+        In any order, and of any sizes.
+    link : Link, str, or a dict of them keyed by outcome
+    points : int
+        The quadrature points of `loglike`. A fit chooses its own.
+    trials, **options
+        As for `BinomialModel`. A frequency weight repeats its row within its group; sampling
+        weights must be constant within groups.
+
+    Examples
+    --------
+    >>> import glmlinks as gl
+    >>> ohio = gl.datasets.load("ohio")
+    >>> results = gl.RandomInterceptModel.from_formula("resp ~ age + smoke", ohio, groups="id").fit()
+    """
+
+    title = "Random-intercept regression"
+    results_class = RandomInterceptResults
+    family: RandomIntercept
+    _scalar_heading = "random intercept"
+    _odds_ratio_meaning = (
+        "Each ratio is conditional: it compares two rows with the same intercept. For the "
+        "population-averaged ratio, use contrast(..., measure='odds_ratio')."
+    )
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any = None,
+        *,
+        groups: Any = None,
+        link: Any = "logit",
+        trials: Any = None,
+        points: int = 54,
+        **options: Any,
+    ) -> None:
+        layout = Layout("RandomInterceptModel", most=50, keywords=("link", "points"))
+        dataset = prepare(endog, exog, layout, options, groups=groups, trials=trials)
+        if points not in range(2, 301):
+            raise ValueError(f"points must be a whole number from 2 to 300, not {points!r}.")
+        if not isinstance(endog, Dataset):
+            _check_groups(dataset)
+        links = links_of(dataset, link, "logit")
+        link = dict(zip(dataset.spec.outcome_names, links, strict=True))
+        super().__init__(dataset, RandomIntercept(links, points), link=link, points=points)
+
+    def _refined(self, estimate: Any, controls: Controls) -> Estimate:
+        """Fit roughly, choose the points there, fit, and go on while more points disagree."""
+        rough = replace(controls, tol=1e-2, maxiter=min(controls.maxiter, 10))
+        found, rung = estimate(self.clone(points=POINTS[1]), rough), 0
+        likelihood = self._likelihood(found.separation)
+        guide = likelihood.thinned or likelihood
+        while True:
+            while rung < len(POINTS) - 2 and _disagreement(guide, found.theta, rung) > _AGREEMENT:
+                rung += 1
+            start = np.append(found.theta[:-1], np.clip(found.theta[-1], -2.5, 5))
+            before, found = (
+                found,
+                estimate(self.clone(points=POINTS[rung]), replace(controls, start=start)),
+            )
+            found = replace(found, iterations=before.iterations + found.iterations)
+            error, guide = _disagreement(likelihood, found.theta, rung), likelihood
+            if error <= _AGREEMENT or rung == len(POINTS) - 2 or not controls.maxiter:
+                break
+            rung += 1
+        failure = found.failure
+        if not error <= 1e-3:
+            failure = failure or f"the quadrature is right only to about {error:.1g}"
+        if found.theta[-1] >= self.family.scalars[0].edges[1] - 3:
+            failure = "sigma tends to infinity, since the outcome hardly varies within groups"
+        groups = len(self.dataset.unit_index) * ("groups" in self.spec.option_columns)
+        details = {**found.details, "points": POINTS[rung], "error": error, "groups": groups}
+        return replace(found, failure=failure, details=details)
+
+    def _as_fitted(self, estimate: Estimate) -> Self:
+        return self.clone(points=estimate.details["points"])
+
+    def _starts(self, start: Array) -> list[Array]:
+        """An intercept as wide as the link flattens the slopes that the pilots saw."""
+        start = np.append(1.25 * start[:-1], np.log(1.3 * self.family.links[0].width))
+        return super()._starts(start)
+
+    def _predictor(self, estimate: Estimate, which: Any, given: Any) -> Predictor:
+        base = super()._predictor(estimate, which, given)
+        intercepts = (
+            self._intercepts(estimate)["random_effects"] if which == "conditional" else None
+        )
+        return InterceptPredictor(base.spec, base.family, base.slots, base.separation, intercepts)
+
+    def _intercepts(self, estimate: Estimate) -> pd.DataFrame:
+        def moments(block: Sample) -> Array:
+            return np.column_stack(self._integral(block, estimate.theta, 1).moments())
+
+        values = self._likelihood(estimate.separation).sample.collect(moments, units=True)
+        values = values * (estimate.theta[-1] > self.family.scalars[0].edges[0])
+        return pd.DataFrame(values, self.dataset.unit_index, ["random_effects", "sd"])
+
+    def _integral(self, block: Sample, theta: Array, order: int = 0) -> Integral:
+        return self.family.integral(*self.coordinates.jets(block, theta, order)[1:], block)
+
+    def _derived(self) -> dict[str, Callable[[float], float]]:
+        variance, *others = {link.variance for link in self.family.links}
+        if others or variance == np.inf:
+            return {}
+        return {"icc": lambda u: float(special.expit(2 * u - np.log(variance)))}
+
+
+def _disagreement(likelihood: Likelihood, theta: Array, rung: int) -> float:
+    """How far the log-likelihood moves from one rule to the next, even if errors cancel."""
+    kernels = [
+        replace(likelihood.kernel, family=RandomIntercept(likelihood.family.links, points))
+        for points in POINTS[rung : rung + 2]
+    ]
+
+    def gaps(block: Sample) -> Array:
+        gap = kernels[0].units(block, theta) - kernels[1].units(block, theta)
+        return np.array([weigh(block.unit_weights, power).sum() for power in (gap, gap * gap)])
+
+    total, squares = likelihood.summed.sum(gaps, units=True) / likelihood.sample.mean_weight
+    return float(np.nan_to_num(abs(total) + np.sqrt(squares), nan=np.inf))
+
+
+def _check_groups(dataset: Dataset) -> None:
+    sample = dataset.sample
+    if "groups" not in dataset.spec.option_columns:
+        if len(dataset.spec.outcomes) == 1:
+            raise ValueError("Give groups=, or several outcomes as in 'y1 + y2 ~ x'.")
+        return
+    groups = len(dataset.unit_index)
+    if groups < 2 or (groups == sample.totals.trials and len(dataset.spec.outcomes) == 1):
+        raise ValueError(
+            f"There are {groups:,} group(s) for {sample.totals.trials:,.0f} trials, so sigma is not "
+            "identified. It needs several groups, some with more than one trial."
+        )
+    if sample.sampling is not None:
+        message = (
+            "sampling_weights must be constant within each group, since the group is the unit."
+        )
+        require_constant_in_groups(sample, lambda block: block.sampling, message)

@@ -1,0 +1,379 @@
+"""The core of all results: estimates, their covariance, and the likelihood."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.messages import listing, warn
+from glmlinks.data.sample import Sample, weigh
+from glmlinks.inference.covariance import sandwich
+from glmlinks.inference.likelihood import Likelihood
+from glmlinks.inference.predictor import Predictor
+from glmlinks.inference.reports import Reports
+from glmlinks.inference.search import Controls, Estimate
+from glmlinks.inference.uncertainty import DeltaMethod, two_sided
+from glmlinks.models.separation import SeparationWarning
+from glmlinks.models.settings import Settings
+from glmlinks.numerics import Array
+from glmlinks.numerics.cone import Cone
+from glmlinks.numerics.linalg import inverse_within, square_root
+from glmlinks.numerics.parallel import serial_blas
+
+if TYPE_CHECKING:
+    from glmlinks.models.base import Model
+
+
+def recorded(compute: Callable[[Any], Any]) -> Any:
+    """A property that needs the rows once. Its plain value then outlives them, and is saved."""
+
+    @functools.wraps(compute)
+    def get(self: Fit) -> Any:
+        key = compute.__name__.lstrip("_")
+        if key not in self._record:
+            with serial_blas:
+                self._record[key] = compute(self)
+        return self._record[key]
+
+    return property(get)
+
+
+class Fit(Reports, LikelihoodModelResults):
+    """An estimate with its covariance."""
+
+    def __init__(
+        self, model: Model, estimate: Estimate, settings: Settings, record: dict[str, Any]
+    ) -> None:
+        # statsmodels' constructor would only store what the properties here derive.
+        self.model, self._estimate, self._settings, self._record = model, estimate, settings, record
+        self.use_t, self.cov_type = settings.use_t, settings.cov_type
+        self.k_constant, self.df_model = model.k_constant, model.df_model
+        self.converged = not estimate.failure
+        self.mle_retvals = {"converged": self.converged, "iterations": estimate.iterations}
+
+    @classmethod
+    def of(cls, model: Model, estimate: Estimate, settings: Settings) -> Self:
+        """Results with their covariance computed, and a warning for whatever needs one."""
+        results = cls(model._as_fitted(estimate), estimate, settings, {})
+        results._covariance  # noqa: B018  (so that a covariance that is undefined fails here)
+        if estimate.failure:
+            warn(results._failure_note, ConvergenceWarning)
+        if estimate.separation:
+            warn(results._separation_note, SeparationWarning)
+        return results
+
+    @property
+    def params(self) -> Any:
+        """The estimates."""
+        return self._named(np.where(self._limits == 0, self._finite_params, self._limits))
+
+    @property
+    def bse(self) -> Any:
+        """Their standard errors."""
+        return self._named(np.where(self._is_regular, np.linalg.norm(self._root, axis=1), np.nan))
+
+    @property
+    def tvalues(self) -> Any:
+        """The estimates over their errors."""
+        with np.errstate(all="ignore"):
+            return self.params / self.bse
+
+    @property
+    def pvalues(self) -> Any:
+        """Two-sided p-values of `tvalues`."""
+        return two_sided(self.tvalues, self._df)
+
+    def cov_params(self, r_matrix: Any = None, column: Any = None) -> Any:
+        """The covariance of the estimates; of ``r_matrix @ params``; or of some `column` of them."""
+        matrix = np.eye(len(self._limits)) if r_matrix is None else np.atleast_2d(r_matrix)
+        loadings = self._loadings(matrix)
+        covariance = loadings @ loadings.T
+        if r_matrix is not None:
+            return covariance
+        names = self.model.param_names
+        if column is not None:
+            at = [
+                names.index(c) if isinstance(c, str) else c for c in np.atleast_1d(column).tolist()
+            ]
+            return covariance[at[0], at[0]] if np.ndim(column) == 0 else covariance[np.ix_(at, at)]
+        return pd.DataFrame(covariance, names, names) if self.model.spec.is_labelled else covariance
+
+    @property
+    def normalized_cov_params(self) -> Any:
+        """`cov_params` over `scale`."""
+        return self.cov_params() / self.scale
+
+    @recorded
+    def scale(self) -> float:
+        """The dispersion: 1, unless the fit is quasi-binomial."""
+        if self._settings.scale == "X2":
+            return float(self.overdispersion().dispersion)
+        return float(self._settings.scale or 1)
+
+    @recorded
+    def nobs(self) -> int:
+        """The rows used, times their frequency weights."""
+        return self.model.nobs
+
+    @property
+    def df_resid(self) -> int:
+        """`nobs` less the number of parameters."""
+        return self.nobs - self.model.nparams
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, with binomial coefficients and without any penalty."""
+        return self._loglike + self._totals["log_combinations"]
+
+    @property
+    def llnull(self) -> float:
+        """That of the model with only its intercepts, offsets, and rho, theta or sigma."""
+        return self._null_loglike + self._totals["log_combinations"]
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion; NaN for a quasi-binomial fit."""
+        return self._criterion("AIC", 2.0)
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, whose n is the total of trials; NaN for a quasi-binomial fit."""
+        return self._criterion("BIC", np.log(self._totals["trials"]))
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood's shortfall from that of a perfect binomial fit to each row."""
+        return max(2 * (self._saturated_loglike - self._loglike), 0.0)
+
+    @property
+    def null_deviance(self) -> float:
+        """The `deviance` of the model of `llnull`."""
+        return 2 * (self._saturated_loglike - self._null_loglike)
+
+    def save(self, fname: str | os.PathLike[str] | Any, remove_data: bool = False) -> None:
+        """Write the results to a file, which every later release opens.
+
+        Parameters
+        ----------
+        fname : path or binary file
+            An existing file stays whole if saving fails.
+        remove_data : bool
+            Store no rows. The summary, Wald tests and predictions for new data still work.
+            These results themselves keep their rows.
+        """
+        from glmlinks.models import storage
+
+        storage.save(self, fname, remove_data)
+
+    @classmethod
+    def load(cls, fname: str | os.PathLike[str] | Any) -> Any:
+        """Read saved results. Like any pickle, the file can run code: open only those you trust."""
+        from glmlinks.models import storage
+
+        return storage.load(fname)
+
+    def remove_data(self) -> None:
+        """Drop the rows. The summary, Wald tests and predictions for new data still work."""
+        from glmlinks.models import storage
+
+        self.__dict__ = vars(storage.without_rows(self))
+
+    def __reduce__(self) -> Any:
+        from glmlinks.models import storage
+
+        return storage.reduce(self)
+
+    def __repr__(self) -> str:
+        return f"<Results of {repr(self.model)[1:-1]}; see summary()>"
+
+    # What the other methods stand on.
+
+    @property
+    def _dataset(self) -> Dataset:  # type: ignore[override]
+        return self.model.dataset
+
+    def _predictor(self, which: Any = "mean", given: Any = None) -> Predictor:
+        return self.model._predictor(self._estimate, which, given)
+
+    @functools.cached_property
+    def _likelihood(self) -> Likelihood:
+        return self.model._likelihood(self._estimate.separation)
+
+    @functools.cached_property
+    def _uncertainty(self) -> DeltaMethod:
+        basis, estimate = self.model.coordinates.basis, self._estimate
+        notes = [f"Delta-method errors; covariance: {self._covariance_name}."]
+        if estimate.failure:
+            notes.append("The fit did not converge, so these numbers are not reliable.")
+        if not self._is_regular.all():
+            notes.append("Errors treat infinite coefficients and boundary estimates as known.")
+        root = basis @ square_root(self._covariance["matrix"])
+        return DeltaMethod(basis @ estimate.theta, root, self._df, notes)
+
+    @recorded
+    def _covariance(self) -> dict[str, Any]:
+        estimate, settings = self._estimate, self._settings
+        expected = self._information == "expected"
+        information = (
+            self._likelihood.information(estimate.theta) if expected else -estimate.hessian
+        )
+        matrix, clusters = inverse_within(information, estimate.free), 0
+        if settings.is_sandwich:
+            matrix, clusters = sandwich(
+                self._likelihood,
+                estimate.theta,
+                matrix,
+                estimate.free,
+                settings.cov_type,
+                settings.corrects,
+            )
+        return {"matrix": matrix * self._covariance_factor(), "clusters": clusters}
+
+    def _covariance_factor(self) -> float:
+        return 1.0 if self._settings.is_sandwich else self.scale
+
+    @property
+    def _information(self) -> str:
+        is_firth = self._penalty.get("method") in ("firth", "jeffreys")
+        return "expected" if is_firth else self._settings.information
+
+    @property
+    def _covariance_name(self) -> str:
+        clusters = self._covariance["clusters"]
+        name = f"{clusters:,} clusters" if clusters else self.cov_type
+        return name + (", expected information" if self._information == "expected" else "")
+
+    @property
+    def _df(self) -> float:
+        """The degrees of freedom of t and F tests; inf for normal and chi-square ones."""
+        if not self.use_t:
+            return np.inf
+        return self._covariance["clusters"] - 1 if self._covariance["clusters"] else self.df_resid
+
+    @property
+    def _penalty(self) -> dict[str, Any]:
+        return self._estimate.details.get("penalty", {})
+
+    @functools.cached_property
+    def _finite_params(self) -> Array:
+        """Under separation, one point of the limit's line; its infinite entries are arbitrary."""
+        return self.model._params(self._estimate.theta)
+
+    @functools.cached_property
+    def _limits(self) -> Array:
+        return self.model._directions(self._estimate.separation)
+
+    @functools.cached_property
+    def _on_boundary(self) -> Array:
+        is_scalar = np.arange(self.model.nparams) >= self.model.coordinates.coefficients
+        return is_scalar & ~self._estimate.free.any(axis=1)
+
+    @property
+    def _is_regular(self) -> Array:
+        return (self._limits == 0) & ~self._on_boundary
+
+    @functools.cached_property
+    def _root(self) -> Array:
+        """A square root of the covariance of `_finite_params`."""
+        return self.model._jacobian(self._estimate.theta) @ square_root(self._covariance["matrix"])
+
+    def _sides(self, matrix: Array) -> Array:
+        """For each combination of the parameters: 0 if it is finite, else 1, -1 or NaN."""
+        sides = np.zeros(len(matrix))
+        cones: Sequence[Cone | None] = self._estimate.separation
+        for slot, cone in zip(self.model.coordinates.slots, cones, strict=False):
+            if cone is not None:
+                own = cone.sides(cone.project(matrix[:, slot]))
+                sides = np.where(sides * own < 0, np.nan, np.sign(sides + own))
+        return sides
+
+    def _loadings(self, matrix: Array, root: Array | None = None) -> Array:
+        """``matrix @ root``, with NaN for combinations that have no normal theory."""
+        is_regular = (self._sides(matrix) == 0) & ~matrix[:, self._on_boundary].any(axis=1)
+        return np.where(
+            is_regular[:, None], matrix @ (self._root if root is None else root), np.nan
+        )
+
+    def _named(self, values: Array) -> Any:
+        return pd.Series(values, self.model.param_names) if self.model.spec.is_labelled else values
+
+    @recorded
+    def _totals(self) -> dict[str, float]:
+        totals = self._dataset.sample.totals
+        return {
+            "trials": float(totals.trials),
+            "weight": float(totals.successes[0] + totals.failures[0]),
+            "log_combinations": float(totals.log_combinations),
+        }
+
+    @recorded
+    def _loglike(self) -> float:
+        """Without binomial coefficients, so that it is the same for rows and counts."""
+        if self._penalty:
+            return float(self._likelihood(self._estimate.theta, 0).value)
+        return self._estimate.value
+
+    @recorded
+    def _null_loglike(self) -> float:
+        has_constant = [eq.design.constant.any() for eq in self.model.spec.equations]
+        dataset = self._dataset.with_designs(
+            [["const"] * int(has) for has in has_constant],
+            lambda rows: [np.ones((rows.size, int(has))) for has in has_constant],
+        )
+        estimate = self.model.clone(dataset)._estimate(Controls())
+        # Intercepts alone may not identify rho, but the maximum is still the maximum.
+        return estimate.value if not estimate.failure or "flat" in estimate.failure else np.nan
+
+    @recorded
+    def _saturated_loglike(self) -> float:
+        def saturated(block: Sample) -> float:
+            if not block.has_counts:
+                return 0.0
+            counts = (block.successes[0], block.failures[0])
+            return weigh(
+                block.weights, sum(special.xlogy(c, c / block.trials()) for c in counts)
+            ).sum()
+
+        return float(self._dataset.sample.sum(saturated))
+
+    @property
+    def _is_weighted(self) -> bool:
+        return "sampling_weights" in self.model.spec.option_columns
+
+    def _require_likelihood(self, what: str) -> None:
+        if self._is_weighted:
+            raise ValueError(
+                f"With sampling weights there is no true likelihood, and so no {what}. "
+                "Use Wald tests, such as wald_test and wald_test_terms."
+            )
+
+    def _criterion(self, name: str, charge: float) -> float:
+        self._require_likelihood(name)
+        if self._settings.scale is not None:
+            return np.nan
+        return float(-2 * self.llf + charge * self.model.nparams)
+
+    @property
+    def _failure_note(self) -> str:
+        return (
+            f"The fit did not converge: {self._estimate.failure}. Its numbers are not estimates. "
+            + self.model._failure_advice
+        )
+
+    @property
+    def _separation_note(self) -> str:
+        terms = listing(self.model._infinite_terms(self._estimate.separation), quote=False)
+        return (
+            f"Quasi-complete separation: some rows are predicted perfectly. Not finite: {terms}. "
+            "The other estimates are the limits of maximum likelihood. "
+            + self.model._separation_advice
+        )

@@ -1,0 +1,99 @@
+"""Linear algebra that does not depend on the scale of the columns."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from glmlinks.numerics import Array
+
+#: A column is aliased when less than this share of its length is its own.
+ALIASING_TOLERANCE = 1e-11
+
+
+def weighted_cross(left: Array, weights: Array, right: Array) -> Array:
+    """``left.T @ diag(weights) @ right``, for each leading row of `weights` if it has any."""
+    if left is right and weights.ndim == 1 and weights.max(initial=0) <= 0:
+        # The product of a matrix with itself takes half the work.
+        scaled = left.T * np.sqrt(-weights)
+        return -(scaled @ scaled.T)
+    if left.shape[1] > right.shape[1]:
+        return weighted_cross(right, weights, left).mT
+    return (left.T * weights[..., None, :]) @ right
+
+
+def unit_diagonal(matrix: Array) -> tuple[Array, Array]:
+    """Scale a symmetric matrix to a diagonal of ones; also return the divisors."""
+    scale = np.sqrt(np.abs(matrix.diagonal()))
+    scale[scale == 0] = 1.0
+    return matrix / scale / scale[:, None], scale
+
+
+def condition_number(matrix: Array) -> float:
+    """The condition of a symmetric matrix at its best scaling; inf unless positive definite."""
+    if not matrix.size:
+        return 1.0
+    if not np.isfinite(matrix).all():
+        return np.inf
+    values = np.linalg.eigvalsh(unit_diagonal(matrix)[0])
+    return float(values[-1] / values[0]) if values[0] > 0 else np.inf
+
+
+def solve_positive(matrix: Array, right: Array) -> Array | None:
+    """Solve by Cholesky's method; None unless `matrix` is clearly positive definite."""
+    if not matrix.size:
+        return right
+    factor, solution, failed = lapack.dposv(matrix, right)
+    if failed or not (factor.diagonal() ** 2 > 1e-13 * matrix.diagonal()).all():
+        return None
+    return solution
+
+
+def inverse_within(matrix: Array, basis: Array) -> Array:
+    """Invert a positive definite matrix on the span of `basis`; NaN if it is not one there."""
+    solved = solve_positive(basis.T @ matrix @ basis, basis.T)
+    return np.full_like(matrix, np.nan) if solved is None else basis @ solved
+
+
+def square_root(covariance: Array) -> Array:
+    """A matrix ``root`` with ``root @ root.T == covariance``, which may be singular."""
+    if not np.isfinite(covariance).all():
+        return np.full_like(covariance, np.nan)
+    scaled, scale = unit_diagonal(covariance)
+    values, vectors = np.linalg.eigh(scaled)
+    return scale[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+
+
+def triangle(matrix: Array) -> Array:
+    """The R of a QR decomposition, which has the same column geometry in few rows."""
+    return np.linalg.qr(matrix, mode="r")
+
+
+def stack_triangles(upper: Array, lower: Array) -> Array:
+    """The `triangle` of two sets of rows, from that of each."""
+    return triangle(np.vstack([upper, lower]))
+
+
+def independent_columns(matrix: Array, tolerance: float = ALIASING_TOLERANCE) -> Array:
+    """Mark each column that is not a combination of those before it."""
+    basis = np.empty((len(matrix), 0))
+    independent = np.zeros(matrix.shape[1], dtype=bool)
+    for j, column in enumerate(matrix.T):
+        own = column - basis @ (basis.T @ column)
+        own -= basis @ (basis.T @ own)  # a second pass removes the first one's round-off
+        length = np.linalg.norm(own)
+        if length > tolerance * np.linalg.norm(column):
+            independent[j] = True
+            basis = np.column_stack([basis, own / length])
+    return independent
+
+
+def null_vectors(matrix: Array, independent: Array) -> Array:
+    """One vector with ``matrix @ vector == 0`` per dependent column, with exact zeros."""
+    vectors = np.eye(len(independent))[:, ~independent]
+    if independent.any() and not independent.all():
+        q, r = np.linalg.qr(matrix[:, independent])
+        vectors[independent] = -solve_triangular(r, q.T @ matrix[:, ~independent])
+        shares = np.abs(vectors) * np.linalg.norm(matrix, axis=0)[:, None]
+        vectors[independent[:, None] & (shares <= 1e-10 * shares.max(axis=0))] = 0.0
+    return vectors

@@ -1,0 +1,196 @@
+"""A safeguarded Newton method for smooth functions that need not be concave."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glmlinks.numerics import Array, Numeric
+from glmlinks.numerics.linalg import solve_positive, unit_diagonal
+
+
+class Evaluation(NamedTuple):
+    """A function's value at a point, and the derivatives that were asked for."""
+
+    value: Any
+    gradient: Any = None
+    hessian: Any = None
+
+    def along(self, basis: Array) -> Evaluation:
+        """The derivatives in the coordinates of the columns of `basis`."""
+        return Evaluation(
+            self.value,
+            None if self.gradient is None else self.gradient @ basis,
+            None if self.hessian is None else basis.T @ self.hessian @ basis,
+        )
+
+    def is_finite(self) -> bool:
+        """Whether the value and every derivative are finite."""
+        return all(part is None or np.isfinite(part).all() for part in self)
+
+
+#: Takes a point and the number of derivatives wanted.
+Objective = Callable[[Array, int], Evaluation]
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """Where a search ended.
+
+    Attributes
+    ----------
+    point, value, hessian
+        The last point, with the value and the Hessian there.
+    step : ndarray
+        The last Newton step that was computed.
+    iterations : int
+    failure : str
+        Why the search did not converge; empty if it did.
+    """
+
+    point: Array
+    value: float
+    hessian: Array
+    step: Array
+    iterations: int
+    failure: str = ""
+
+    @property
+    def converged(self) -> bool:
+        """Whether the point is a strict local maximum, to the tolerance."""
+        return not self.failure
+
+
+def maximize(
+    objective: Objective,
+    start: Array,
+    *,
+    free: Array | None = None,
+    hessian: Array | None = None,
+    tol: float = 1e-8,
+    maxiter: int = 200,
+    max_step: Numeric = np.inf,
+    escaped: Callable[[Array], bool] = lambda point: False,
+) -> Maximum:
+    """Maximise `objective` from `start`.
+
+    Convergence needs an exact, negative definite Hessian and a Newton step that is short and
+    would gain less than ``tol**2`` of the value. That last step is then taken.
+
+    Parameters
+    ----------
+    objective : callable
+        Coordinates should be scaled so that a step of one is a sizeable move.
+    start : ndarray
+    free : ndarray, optional
+        Its columns span the directions in which the point may move; all by default.
+    hessian : ndarray, optional
+        An approximation at `start`. Giving one says that Hessians are dear: they are then
+        computed only when secant updates stop paying, and at the end.
+    tol, maxiter
+    max_step : float or ndarray
+        The longest move of each coordinate in one iteration.
+    escaped : callable
+        Ends the search, unconverged, at a point where it is true.
+    """
+    thrifty = hessian is not None
+    point, here = start, objective(start, 1 if thrifty else 2)
+    step, previous_gain, iterations = np.zeros_like(start), np.inf, 0
+    failure = "" if here.is_finite() else "the log-likelihood is not finite at the starting values"
+    while not failure:
+        exact = here.hessian is not None
+        hessian = here.hessian if exact else hessian
+        step, concave = _newton_step(here._replace(hessian=hessian), free)
+        gain = here.gradient @ step
+        negligible = tol**2 * (abs(here.value) + 1e-10)
+        size = 1 + np.abs(point).max(initial=0)
+        if exact and gain <= negligible and np.abs(step).max(initial=0) <= 0.1 * tol**0.5 * size:
+            if concave:
+                return Maximum(point + step, here.value + gain / 2, here.hessian, step, iterations)
+            step = _rising_direction(here, free)
+            if not step.any():
+                failure = "the log-likelihood is flat in some direction"
+                break
+        if iterations >= maxiter:
+            failure = f"the limit of {maxiter} iterations was reached"
+            break
+
+        shrinkage = gain / (abs(here.value) or 1.0) if exact else gain / previous_gain
+        secant_pays = shrinkage < 0.2 and (iterations == 0 or gain * shrinkage > negligible)
+        reach = np.max(np.abs(step) / np.minimum(max_step, 10 * size), initial=1)
+        moved = _line_search(objective, point, here, step / reach, 2 - (thrifty and secant_pays))
+        if moved is None and exact:
+            failure = "no step raises the log-likelihood"
+        elif moved is None:
+            here = objective(point, 2)
+        else:
+            if moved[1].hessian is None:
+                hessian = _secant(hessian, moved[0] - point, moved[1].gradient - here.gradient)
+            (point, here), previous_gain = moved, gain or np.inf
+            iterations += 1
+            if escaped(point):
+                failure = "a parameter left its range"
+    if here.hessian is None:
+        here = objective(point, 2)
+    return Maximum(point, here.value, here.hessian, step, iterations, failure)
+
+
+def best_of(searches: list[Maximum]) -> int:
+    """Which search ended highest; among those that tie, the first that converged."""
+    values = [-np.inf if np.isnan(search.value) else search.value for search in searches]
+    level = max(values) - 1e-9 * abs(max(values))
+    return max(range(len(values)), key=lambda i: (values[i] >= level, searches[i].converged))
+
+
+def _newton_step(here: Evaluation, free: Array | None) -> tuple[Array, bool]:
+    """An uphill step, and whether it is Newton's own because the function is concave here."""
+    if free is not None:
+        step, concave = _newton_step(here.along(free), None)
+        return free @ step, concave
+    solved = solve_positive(-here.hessian, here.gradient)
+    if solved is not None:
+        return solved, True
+    scaled, scale = unit_diagonal(-here.hessian)
+    values, vectors = np.linalg.eigh(scaled)
+    along = vectors.T @ (here.gradient / scale) / np.maximum(np.abs(values), 1e-9)
+    return vectors @ along / scale, False
+
+
+def _rising_direction(here: Evaluation, free: Array | None) -> Array:
+    """The way out of a saddle point; zero if the function is merely flat."""
+    if free is not None:
+        return free @ _rising_direction(here.along(free), None)
+    values, vectors = np.linalg.eigh(here.hessian)
+    return vectors[:, -1] * (values[-1] > 1e-7 * np.abs(values).max())
+
+
+def _line_search(
+    objective: Objective, point: Array, here: Evaluation, step: Array, order: int
+) -> tuple[Array, Evaluation] | None:
+    """Shorten `step` until the value rises, as far as its own error lets us tell."""
+    for _ in range(30):
+        there, promised = objective(point + step, order), here.gradient @ step
+        if there.is_finite():
+            rise = there.value - here.value
+            if rise >= 1e-4 * promised - 1e-13 * abs(here.value):
+                return point + step, there
+            # Near the top, quadrature error can hide a rise that the slope still shows.
+            if max(promised, -rise) < 1e-3 and abs(there.gradient @ step) < promised / 2:
+                return point + step, there
+        step = step * (0.5 if there.value > here.value - abs(here.value) else 0.1)
+    return None
+
+
+def _secant(hessian: Any, move: Array, change: Array) -> Array:
+    """The BFGS update, skipped unless both curvatures along the move are negative."""
+    expected = hessian @ move
+    if move @ change >= 0 or move @ expected >= 0:
+        return hessian
+    return (
+        hessian
+        + np.outer(change, change) / (move @ change)
+        - np.outer(expected, expected) / (move @ expected)
+    )

@@ -1,0 +1,103 @@
+"""Map-reduce on threads, with results that do not depend on the number of threads."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ContextDecorator
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_this_thread = threading.local()
+
+
+def thread_count() -> int:
+    """The threads we may use: the CPU affinity, capped by the usual variables."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    settings = (os.environ.get(name, "").split(",")[0] for name in _THREAD_VARIABLES)
+    return min([cores, *(int(text) for text in settings if text.isdigit() and int(text))])
+
+
+class _SerialBlas(ContextDecorator):
+    """Holds BLAS to one thread. The setting is global, so the last user to leave restores it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit: Any = None
+
+    @functools.cached_property
+    def _libraries(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = self._libraries.limit(limits=1)
+            self._users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users = max(self._users - 1, 0)
+            if not self._users:
+                self._limit.restore_original_limits()
+
+    def reset_after_fork(self) -> None:
+        """Forget the parent's other threads, which a forked child does not have."""
+        self._lock = threading.Lock()
+        if self._users:
+            self._users = 1
+            self.__exit__()
+
+
+serial_blas = _SerialBlas()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=serial_blas.reset_after_fork)
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """Yield ``function(item)`` in order. Calls nested inside one run on their own thread.
+
+    Floating-point warnings are off inside `function`: callers judge NaN and inf themselves.
+    """
+
+    def quietly(item: Item) -> Result:
+        with np.errstate(all="ignore"):
+            return function(item)
+
+    with serial_blas:
+        if len(items) < 2 or hasattr(_this_thread, "is_worker") or thread_count() == 1:
+            yield from map(quietly, items)
+            return
+        pool = ThreadPoolExecutor(
+            min(thread_count(), len(items)),
+            initializer=setattr,
+            initargs=(_this_thread, "is_worker", True),
+        )
+        try:
+            yield from pool.map(quietly, items)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def add(left: Any, right: Any) -> Any:
+    """Add numbers, arrays, or tuples and lists of them; None stays None."""
+    if isinstance(left, tuple | list):
+        return tuple(map(add, left, right))
+    return None if left is None else left + right
+
+
+def row_slices(rows: int, size: int) -> list[slice]:
+    """Cut `rows` into even slices of at most `size`; one slice if there are none."""
+    count = max(-(-rows // size), 1)
+    return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]

@@ -1,0 +1,87 @@
+"""Bounded parameters, and the unbounded scales on which they are estimated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from glmlinks.numerics import Numeric
+
+
+@dataclass(frozen=True)
+class Transform:
+    """An increasing map from the real line to a parameter's range.
+
+    Attributes
+    ----------
+    natural, unbounded : callable
+        The map and its inverse.
+    log_slope, log_slope_derivative : callable
+        The log of the map's derivative, and the derivative of that.
+    """
+
+    natural: Callable[[Numeric], Numeric]
+    unbounded: Callable[[Numeric], Numeric]
+    log_slope: Callable[[Numeric], Numeric]
+    log_slope_derivative: Callable[[Numeric], Numeric]
+
+    def slope(self, u: Numeric) -> Numeric:
+        """The derivative of the map."""
+        return np.exp(self.log_slope(u))
+
+
+SINH = Transform(np.sinh, np.arcsinh, lambda u: np.logaddexp(u, -u) - np.log(2), np.tanh)
+POSITIVE = Transform(np.exp, np.log, np.positive, np.ones_like)
+
+
+def between(low: float, high: float, rate: float = 1.0) -> Transform:
+    """The logistic map ``low + (high - low) * expit(rate * u)``."""
+    width = high - low
+    return Transform(
+        lambda u: low + width * special.expit(rate * u),
+        lambda x: special.logit((x - low) / width) / rate,
+        lambda u: np.log(width * rate) + special.log_expit(rate * u) + special.log_expit(-rate * u),
+        lambda u: -rate * np.tanh(rate * u / 2),
+    )
+
+
+FRACTION = between(0, 1)
+_TANH = between(-1, 1, rate=2)
+CORRELATION = Transform(np.tanh, np.arctanh, _TANH.log_slope, _TANH.log_slope_derivative)
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A parameter that is not a coefficient. All its numbers are on the unbounded scale.
+
+    Attributes
+    ----------
+    name : str
+    transform : Transform
+    start : float
+    edges : tuple of float
+        Where it is, for all purposes, at the ends of its range; inf for an end that no
+        maximum can lie on.
+    null : float or None
+        The value that the summary tests, which may be an edge.
+    null_meaning : str
+        What holds at that value.
+    is_spread : bool
+        Whether it is a standard deviation, so that the likelihood is regular in its square.
+    """
+
+    name: str
+    transform: Transform
+    start: float = 0.0
+    edges: tuple[float, float] = (-np.inf, np.inf)
+    null: float | None = None
+    null_meaning: str = ""
+    is_spread: bool = False
+
+    def reported(self, u: Numeric) -> Numeric:
+        """The natural value, which at an edge is the end of the range itself."""
+        beyond = np.where(u <= self.edges[0], -np.inf, np.where(u >= self.edges[1], np.inf, u))
+        return self.transform.natural(beyond)
