@@ -2,7 +2,10 @@
 
 __version__ = "0.1.0"
 
-from glmlinks import datasets, links
+from glmlinks import bayes, datasets, links
+from glmlinks.comparison.criteria import compare, lrtest
+from glmlinks.comparison.links import compare_links
+from glmlinks.comparison.shape import profile_link
 from glmlinks.models.beta_binomial import BetaBinomialModel
 from glmlinks.models.binomial import BinomialModel, logit, probit
 from glmlinks.models.bivariate import BivariateModel, biprobit
@@ -13,6 +16,9 @@ from glmlinks.models.multivariate import MultivariateProbit
 from glmlinks.models.random_intercept import RandomInterceptModel
 from glmlinks.models.results import Results
 from glmlinks.models.separation import SeparationError, SeparationWarning
+from glmlinks.models.storage import restore
+
+load = Results.load
 
 __all__ = [
     "BetaBinomialModel",
@@ -25,10 +31,17 @@ __all__ = [
     "Results",
     "SeparationError",
     "SeparationWarning",
+    "bayes",
     "biprobit",
+    "compare",
+    "compare_links",
     "datasets",
     "detect_separation",
     "links",
+    "load",
     "logit",
+    "lrtest",
     "probit",
+    "profile_link",
+    "restore",
 ]

@@ -328,8 +328,7 @@ class FromDistribution(Link):
                 "such as scipy.stats.laplace() or scipy.stats.skewnorm(2)."
             )
         self.dbn = distribution
-        arguments = [*map(str, self.dbn.args), *(f"{k}={v}" for k, v in self.dbn.kwds.items())]
-        self.name = f"{self.dbn.dist.name}({', '.join(arguments)})"
+        self.name = distribution_name(distribution)
         self._step = 3e-4 * float(self.dbn.ppf(0.75) - self.dbn.ppf(0.25))
 
     @functools.cached_property
@@ -397,6 +396,16 @@ def resolve(link: Any) -> Link:
         f"Unknown link {link!r}. Use 'logit', 'probit', 'cloglog', 'loglog', 'cauchit', "
         "'t<df>' such as 't8', or an object from glmlinks.links."
     )
+
+
+def distribution_name(frozen: Any) -> str:
+    """A frozen scipy distribution as it would be typed."""
+
+    def text(value: Any) -> str:
+        return f"{value:.6g}" if np.ndim(value) == 0 else str(np.asarray(value).tolist())
+
+    arguments = [*map(text, frozen.args), *(f"{k}={text(v)}" for k, v in frozen.kwds.items())]
+    return f"{frozen.dist.name}({', '.join(arguments)})"
 
 
 def link_log_probability(link: Link, index: Jet, sign: Numeric) -> Jet:

@@ -53,8 +53,8 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return name.strip() in self._labels
 
-    def read(self, reader: Callable[[Table], Any]) -> Any:
-        """Apply `reader` to the table; a table in pieces applies it to each."""
+    def read(self, reader: Callable[[Table], Any], variables: Any, options: Any) -> Any:
+        """Apply `reader` to the table; one in pieces loads only the columns that are named."""
         return reader(self)
 
     def column(self, name: str) -> Cleaned:

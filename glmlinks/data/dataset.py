@@ -20,6 +20,7 @@ from glmlinks.data.records import Records
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification, keep_columns
 from glmlinks.numerics import Array
+from glmlinks.numerics.hashing import row_keys
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,23 @@ class Dataset:
             return self.index
         return pd.Index(groups.categories.tolist(), name=self.spec.option_columns["groups"] or None)
 
-    def per_row(self, function: Callable[[Dataset], Any]) -> Any:
+    def fingerprint(self) -> tuple[int, ...]:
+        """The rows and a key of their labels, responses and weights, whatever their order."""
+        sample = self.sample
+        if not isinstance(sample, Sample):  # in pieces, which have no labels of their own
+            totals = sample.totals
+            return totals.rows, *(
+                round(total) for total in sorted([*totals.successes, *totals.failures])
+            )
+        labels = pd.util.hash_pandas_object(self.index).to_numpy()
+        weights = np.ones(sample.size) if sample.weights is None else sample.weights
+        keys = [
+            row_keys([won, lost, weights])
+            for won, lost in zip(sample.successes, sample.failures, strict=True)
+        ]
+        return sample.size, *sorted(int(pd.util.hash_array(labels ^ key).sum()) for key in keys)
+
+    def per_row(self, function: Callable[[Dataset], Any], names: Sequence[str]) -> Any:
         """A Series or DataFrame that `function` makes of the dataset, in the user's kind of data."""
         labelled = function(self)
         return labelled if self.spec.is_labelled else labelled.to_numpy()

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from glmlinks.data.columns import Column, Selected, tidy
+from glmlinks.data.columns import Column, tidy
 from glmlinks.data.messages import listing, plain
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification

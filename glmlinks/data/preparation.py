@@ -181,7 +181,7 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any]) -> Datase
     keys = [f"offset of {name}" if len(names) > 1 else "offset" for name in names]
     rowwise = {key: value for key, value in zip(keys, offsets, strict=True) if value is not None}
     rowwise |= {name: options[name] for name in _ROWWISE if name in options}
-    records = source.table.read(_reader(source, layout, rowwise, options))
+    records = _read(source, layout, rowwise, options)
     _require_rows(records)
 
     successes = by_outcome("success", options.get("success"), names)
@@ -233,9 +233,9 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any]) -> Datase
     return kind(spec, dropped, sample, records, source.table, rebuild)
 
 
-def _reader(
+def _read(
     source: Source, layout: Layout, rowwise: Mapping[str, Any], options: Mapping[str, Any]
-) -> Any:
+) -> Records:
     by_equation = [source.expressions(k) for k in range(len(source.sides))]
     responses = [list(parts) for _, parts in source.responses]
     everything = [expression for group in responses + by_equation for expression in group]
@@ -258,11 +258,13 @@ def _reader(
             optional=optional,
         )
 
-    return read
+    return source.table.read(
+        read, variables, {**rowwise, **({} if subset is None else {"subset": subset})}
+    )
 
 
 def _require_rows(records: Records) -> Any:
-    size, dropped = records.reduce(lambda part: (part.size, part.dropped), add)
+    size, dropped = records.reduce(lambda part: (part.size, part.dropped), add, with_empty=True)
     if not size:
         reasons = "; ".join(f"{count} {reason}" for reason, count in dropped.items())
         raise ValueError(f"No rows are left to fit: {reasons or 'the data are empty'}.")

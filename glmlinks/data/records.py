@@ -45,7 +45,9 @@ class Records:
     dropped: Counter[str] = field(default_factory=Counter)
     evaluated: dict[str, Any] = field(default_factory=dict)
 
-    def reduce(self, function: Callable[[Records], Any], combine: Any = None) -> Any:
+    def reduce(
+        self, function: Callable[[Records], Any], combine: Any = None, with_empty: bool = False
+    ) -> Any:
         """`function` of the records; of each piece, merged by `combine`, if they are in pieces."""
         return function(self)
 

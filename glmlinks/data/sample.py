@@ -40,6 +40,11 @@ class Totals(NamedTuple):
     failures: Array
     log_combinations: float
 
+    @property
+    def mean_weight(self) -> float:
+        """The mean sampling weight of an individual."""
+        return float((self.successes[0] + self.failures[0]) / self.trials)
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -200,8 +205,17 @@ class Sample:
     def each(self, function: Callable[[Sample], Any], units: bool = False) -> Iterator[Any]:
         """`function` of each block, in order. With `units`, blocks hold whole groups."""
         if units and "groups" in self.labels:
+            if self._only_block is not None:
+                return parallel_map(function, [self._only_block])
             return parallel_map(lambda rows: function(self.take(rows)), self._group_rows)
         return parallel_map(function, self._blocks or [self])
+
+    def unit_blocks(self, size: int) -> Iterator[Sample]:
+        """Blocks of whole units, of about `size` rows, one after another."""
+        has_groups = "groups" in self.labels
+        return map(
+            self.take, self._whole_groups(size) if has_groups else row_slices(self.size, size)
+        )
 
     def reduce(self, function: Callable[[Sample], Any], combine: Any, units: bool = False) -> Any:
         """Combine `function` of each block, in an order that no number of threads changes."""
@@ -255,10 +269,17 @@ class Sample:
 
     @functools.cached_property
     def _group_rows(self) -> list[slice | Array]:
+        return self._whole_groups(self._block_size // 4)
+
+    @functools.cached_property
+    def _only_block(self) -> Sample | None:
+        return self.take(self._group_rows[0]) if len(self._group_rows) == 1 else None
+
+    def _whole_groups(self, size: int) -> list[slice | Array]:
         codes = self.labels["groups"].codes
         order = np.argsort(codes, kind="stable")
         ordered = codes[order]
-        marks = [rows.start for rows in row_slices(self.size, self._block_size // 4)]
+        marks = [rows.start for rows in row_slices(self.size, size)]
         edges = [*np.unique(np.searchsorted(ordered, ordered[marks])).tolist(), self.size]
         slices = list(map(slice, edges, edges[1:]))
         return [*slices] if (ordered == codes).all() else [order[rows] for rows in slices]
@@ -302,42 +323,39 @@ class Sample:
             labels={"groups": groups},
         )
 
-    @property
-    def mean_weight(self) -> float:
-        """The mean sampling weight of an individual."""
-        return float((self.totals.successes[0] + self.totals.failures[0]) / self.totals.trials)
-
     @functools.cached_property
     def thinned(self) -> Sample | None:
         """A weighted miniature from across the whole sample, or None if that would save little."""
-        wanted = max(self.size // 40, 60 * max(m.shape[1] for m in self.designs), 2500)
-        if self.size < 4 * wanted:
+        wanted = miniature_size(self.size, max(matrix.shape[1] for matrix in self.designs))
+        groups = len(self.labels["groups"].categories) if "groups" in self.labels else self.size
+        if self.size < 4 * wanted or groups * wanted < 200 * self.size:
             return None
-        if "groups" in self.labels:
-            codes = self.labels["groups"].codes
-            count = len(self.labels["groups"].categories)
-            if count * wanted < 200 * self.size:
-                return None
-            chosen = np.zeros(count, dtype=bool)
-            chosen[_spread(count, count * wanted // self.size)] = True
-            rows = np.flatnonzero(chosen[codes])
-            inflation: Numeric = self.size / len(rows)
-        elif (
-            self.successes
-            and not 0.1 < np.count_nonzero(won := self.successes[0] > 0) / self.size < 0.9
-        ):
-            # The rarer result carries most of the information, so it gets half of the rows.
-            strata = [s for s in (np.flatnonzero(won), np.flatnonzero(~won)) if len(s)]
-            picks = [s[_spread(len(s), min(len(s), wanted // 2))] for s in strata]
-            rows = np.concatenate(picks)
-            sizes = [len(pick) for pick in picks]
-            inflation = np.repeat(np.divide([len(s) for s in strata], sizes), sizes)
-        else:
-            rows, inflation = _spread(self.size, wanted), self.size / wanted
-        part = self.take(rows)
-        part = replace(part, sampling=weigh(part.sampling, np.ones(len(rows)) * inflation))
+        part = self.thin(wanted)
         vars(part)["thinned"] = None
         return part
+
+    def thin(self, wanted: int) -> Sample:
+        """About so many rows, weighted to stand for all."""
+        won = self.successes[0] > 0
+        if "groups" in self.labels:
+            count = len(self.labels["groups"].categories)
+            chosen = np.zeros(count, dtype=bool)
+            chosen[_spread(count, count * wanted // self.size)] = True
+            strata = [(np.flatnonzero(chosen[self.labels["groups"].codes]), self.size)]
+        elif 0.1 < np.count_nonzero(won) / self.size < 0.9:
+            strata = [(_spread(self.size, wanted), self.size)]
+        else:
+            # The rarer result carries most of the information, so it gets half of the rows.
+            sides = [rows for rows in (np.flatnonzero(won), np.flatnonzero(~won)) if len(rows)]
+            strata = [(rows[_spread(len(rows), wanted // 2)], len(rows)) for rows in sides]
+        part = self.take(np.concatenate([rows for rows, _ in strata]))
+        inflation = np.concatenate([np.full(len(rows), size / len(rows)) for rows, size in strata])
+        return replace(part, sampling=weigh(part.sampling, inflation))
+
+
+def miniature_size(rows: int, width: int) -> int:
+    """How many rows give a fair start for a fit to all."""
+    return max(rows // 40, 60 * width, 2500)
 
 
 def weigh(weights: Array | None, values: Numeric) -> Numeric:
@@ -347,6 +365,7 @@ def weigh(weights: Array | None, values: Numeric) -> Numeric:
 
 def _spread(size: int, count: int) -> Array:
     """One position from each of `count` equal stretches, jittered against periodic data."""
+    count = min(count, size)
     edges = np.arange(count + 1) * size // count
     jitter = np.random.default_rng(0).random(count)
     return edges[:-1] + (jitter * np.diff(edges)).astype(np.intp)

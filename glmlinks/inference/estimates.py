@@ -91,19 +91,20 @@ class Estimates(Summarized):
         if self._null is None and (len(names) > 1 or self._rows is not None):
             names.remove("term")
         has_test = bool(self._statistic) and self._null is not None
-        rows, heading = [], None
+        rows, heading, show = [], None, tables.row_format(self._at(alpha)[shown, 1])
         for (index, label), numbers in zip(
             labels.astype(object).iterrows(), self._at(alpha)[shown], strict=True
         ):
             if label.get("outcome") != heading:
                 rows.append([heading := label["outcome"]])
             estimate, error, statistic, p, low, high = numbers
+            texts = show(error, [estimate, error, low, high])
             rows.append(
                 [str(index)] * (self._rows is not None)
                 + [f"{label[c]:g}" if isinstance(label[c], float) else str(label[c]) for c in names]
-                + [tables.number(estimate), tables.number(error)]
+                + texts[:2]
                 + [f"{statistic:.2f}", tables.p_value(p)] * has_test
-                + [tables.number(low), tables.number(high)]
+                + texts[2:]
             )
         left = ["row"] * (self._rows is not None) + names
         right = ["estimate", "std err", *[self._statistic, f"P>|{self._statistic}|"] * has_test]

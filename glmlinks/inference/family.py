@@ -145,6 +145,29 @@ class SingleIndex(Family):
         return link_log_probability(self.links[0], index, signs[0])
 
 
+class Reshaped(Family):
+    """For predictions: a family whose link moves with one more scalar, from `low` to `high`."""
+
+    def __init__(self, middle: Family, low: Family, high: Family, rate: float) -> None:
+        self.links, self.cost = middle.links, 3 * middle.cost
+        self._families, self._rate = (middle, low, high), rate
+
+    def log_probability(
+        self, indices: Sequence[Jet], scalars: Sequence[Jet], signs: Sequence[Numeric]
+    ) -> Jet:
+        """See `Family.log_probability`."""
+        middle, low, high = (
+            f.log_probability(indices, scalars[:-1], signs) for f in self._families
+        )
+        return (
+            middle
+            + (high - low).where(np.isfinite(high.value - low.value)) * self._rate * scalars[-1]
+        )
+
+    def margin(self, outcome: int, indices: Sequence[Jet], scalars: Sequence[Jet]) -> None:
+        """None, since the link itself is uncertain."""
+
+
 def repeated(log_probability: Jet, count: Array) -> Jet:
     """A log-probability times a count; zero where the count is, however unlikely the event."""
     product = log_probability * count

@@ -60,6 +60,11 @@ class Reports:
     def _uncertainty(self) -> Uncertainty:
         raise NotImplementedError
 
+    @property
+    def _report_uncertainty(self) -> Uncertainty:
+        """That of all parameters that the predictor reads."""
+        return self._uncertainty
+
     def predict(
         self,
         data: Any = None,
@@ -94,10 +99,10 @@ class Reports:
         """
         data = exog if data is None else data
         predictor, spec = self._predictor(which, given), self._dataset.spec
-        task = _Prediction(predictor, self._uncertainty.params, which, given, offset)
+        task = _Prediction(predictor, self._report_uncertainty.params, which, given, offset)
         if data is None:
             _refuse_stray_offset(offset)
-            return self._dataset.per_row(task.of_dataset)
+            return self._dataset.per_row(task.of_dataset, [t.label for t in task.targets])
         if hasattr(data, "map_partitions"):
             from glmlinks.data.distributed import lazy_per_row
 
@@ -146,10 +151,12 @@ class Reports:
             return self._table(question, risks.labels, self._by_row(question, risks), title, None)
 
         def numbers(rows: Rows, alpha: float) -> Array:
-            values, jacobian = q.averages(question.predictor, rows, risks, self._uncertainty)
+            values, jacobian = q.averages(question.predictor, rows, risks, self._report_uncertainty)
             if not question.targets[0].is_log:
-                return self._uncertainty.summarize(values, jacobian, IDENTITY, alpha)
-            return self._uncertainty.summarize(*_log_odds(values, jacobian), q.LOG_ODDS, alpha)
+                return self._report_uncertainty.summarize(values, jacobian, IDENTITY, alpha)
+            return self._report_uncertainty.summarize(
+                *_log_odds(values, jacobian), q.LOG_ODDS, alpha
+            )
 
         return self._table(question, risks.labels, numbers, title, None)
 
@@ -212,8 +219,8 @@ class Reports:
             raise ValueError("No chosen variable enters that probability, so there are no effects.")
 
         def averaged(rows: Rows, alpha: float) -> Array:
-            means = q.averages(question.predictor, rows, effects, self._uncertainty)
-            return self._uncertainty.summarize(*means, IDENTITY, alpha)
+            means = q.averages(question.predictor, rows, effects, self._report_uncertainty)
+            return self._report_uncertainty.summarize(*means, IDENTITY, alpha)
 
         noun = "marginal effects" if method == "dydx" else "elasticities"
         title = (f"Average {noun}" if at == "overall" else noun).capitalize()
@@ -327,12 +334,14 @@ class Reports:
         def numbers(rows: Rows, alpha: float) -> Array:
             (a, da), (b, db) = (
                 _TO_SCALE[measure](
-                    *q.averages(question.predictor, rows.set(side), risks, self._uncertainty)
+                    *q.averages(question.predictor, rows.set(side), risks, self._report_uncertainty)
                 )
                 for side in sides
             )
             scale = IDENTITY if measure == "difference" else LOG
-            return self._uncertainty.summarize(a - b, None if da is None else da - db, scale, alpha)
+            return self._report_uncertainty.summarize(
+                a - b, None if da is None else da - db, scale, alpha
+            )
 
         title, pattern = _MEASURES[measure]
         texts = [
@@ -397,7 +406,7 @@ class Reports:
     def _by_row(
         self, question: Question, quantities: q.Quantities
     ) -> Callable[[Rows, float], Array]:
-        uncertainty = self._uncertainty
+        uncertainty = self._report_uncertainty
 
         def numbers(rows: Rows, alpha: float) -> Array:
             summarize = functools.partial(uncertainty.summarize, alpha=alpha)
@@ -445,8 +454,8 @@ class Reports:
             frame,
             compute,
             title,
-            question.notes + self._uncertainty.notes,
-            statistic=self._uncertainty.statistic,
+            question.notes + self._report_uncertainty.notes,
+            statistic=self._report_uncertainty.statistic,
             null=null,
             rows=None if index is None else len(index),
         )

@@ -24,6 +24,8 @@ class Controls:
     maxiter: int = 200
     start: Array | None = None
     hessian: Array | None = None
+    #: Whether to look for other maxima, where there may be some.
+    explores: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,11 @@ class Estimate:
     failure: str = ""
     separation: tuple[Cone | None, ...] = ()
     details: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def at(cls, theta: Array) -> Estimate:
+        """A point that was not found by a search."""
+        return cls(theta, np.nan, np.zeros((len(theta),) * 2), np.eye(len(theta)))
 
     @classmethod
     def of(cls, found: Maximum, free: Array, **more: Any) -> Estimate:

@@ -8,7 +8,7 @@ import io
 import re
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -206,6 +206,19 @@ def number(value: float, decimals: int = 4) -> str:
     """A number with fixed decimals, unless those would hide its digits."""
     is_fixed = value == 0 or 10.0 ** (1 - decimals) <= abs(value) < 1e7 or not np.isfinite(value)
     return f"{value + 0.0:.{decimals}f}" if is_fixed else f"{value:.2e}"
+
+
+def row_format(errors: Any) -> Callable[[float, Sequence[float]], list[str]]:
+    """Formats a row's numbers, given its error. The smallest error sets the table's decimals."""
+    usable = [error for error in np.ravel(errors) if error >= 1e-5]
+    decimals = int(np.clip(1 - np.floor(np.log10(min(usable, default=1))), 4, 6))
+
+    def show(error: float, values: Sequence[float]) -> list[str]:
+        if 1e-5 <= error < 1e6:
+            return [f"{round(value, decimals) + 0.0:.{decimals}f}" for value in values]
+        return [f"{value:.3e}" if error > 0 else number(value) for value in values]
+
+    return show
 
 
 def p_value(value: float) -> str:

@@ -18,18 +18,19 @@ from glmlinks.data.messages import check_choice, check_keywords
 from glmlinks.data.preparation import aliased_columns, by_outcome
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.data.sources import Formulas
+from glmlinks.inference.classification import Scored
 from glmlinks.inference.family import Family
 from glmlinks.inference.hypotheses import Restriction
 from glmlinks.inference.likelihood import Coordinates, Kernel, Likelihood
 from glmlinks.inference.predictor import Predictor, Scene
 from glmlinks.inference.quantities import Risks, by_row
 from glmlinks.inference.rows import Rows
-from glmlinks.inference.classification import Scored
 from glmlinks.inference.search import Controls, Estimate
 from glmlinks.links import Link, resolve
 from glmlinks.models import estimation, penalties, separation
 from glmlinks.models.results import Results
 from glmlinks.models.settings import Settings
+from glmlinks.models.storage import Storable
 from glmlinks.numerics import Array
 from glmlinks.numerics.cone import Cone
 from glmlinks.numerics.parallel import serial_blas
@@ -38,7 +39,7 @@ from glmlinks.numerics.parallel import serial_blas
 _HABITS = ("disp", "method", "full_output", "skip_hessian", "warn_convergence")
 
 
-class Model(GenericLikelihoodModel):
+class Model(Storable, GenericLikelihoodModel):
     """The base of all models.
 
     A subclass prepares its `Dataset`, chooses its `Family`, and passes both here with its own
@@ -275,8 +276,7 @@ class Model(GenericLikelihoodModel):
 
     def predict(self, params: ArrayLike, exog: Any = None, **options: Any) -> Any:
         """`Results.predict` at any parameters."""
-        theta = self._theta(params)
-        at = Estimate(theta, np.nan, np.zeros((self.nparams,) * 2), np.eye(self.nparams))
+        at = Estimate.at(self._theta(params))
         record = {"covariance": {"matrix": at.hessian, "clusters": 0}}
         return self.results_class(self, at, Settings(), record).predict(exog, **options)
 
@@ -323,10 +323,8 @@ class Model(GenericLikelihoodModel):
         what = self.formula or f"{self.endog_names} on {len(self.spec.coefficient_names)} columns"
         return f"<{type(self).__name__}: {what}>"
 
-    def __reduce__(self) -> Any:
-        from glmlinks.models import storage
-
-        return storage.reduce(self)
+    def _state(self) -> dict[str, Any]:
+        return {"endog": self.dataset, **self.options}
 
     # What a subclass may change.
 
@@ -347,11 +345,11 @@ class Model(GenericLikelihoodModel):
 
     def _starts(self, start: Array) -> list[Array]:
         """Where to search from, given the pilots' suggestion."""
-        if all(link.log_concave for link in self.family.links):
-            return [start]
-        # Heavy tails can discount outliers or not, and each choice has its own maximum.
-        is_coefficient = np.arange(len(start)) < self.coordinates.coefficients
-        return [np.where(is_coefficient, factor * start, start) for factor in (1, 4, 0.1)]
+        return [start]
+
+    def _accurate_at(self, thetas: Array | None) -> Self:
+        """The model with an approximation that is good enough for a posterior around `thetas`."""
+        return self
 
     def _likelihood(self, cones: Sequence[Cone | None] = ()) -> Likelihood:
         """The likelihood, or its limit along the cones."""
@@ -556,6 +554,12 @@ class Model(GenericLikelihoodModel):
             for i, scalar in enumerate(self.family.scalars, first):
                 theta[i] = np.clip(scalar.transform.unbounded(values[i]), *scalar.edges)
         return theta
+
+    @property
+    def _edges(self) -> Array:
+        """The least and the greatest value of each entry of theta."""
+        unbounded = [(-np.inf, np.inf)] * self.coordinates.coefficients
+        return np.array(unbounded + [scalar.edges for scalar in self.family.scalars]).T
 
     def _params(self, theta: Array) -> Array:
         """The parameters as they are reported, for one theta or a row per draw."""

@@ -71,7 +71,7 @@ class BetaBinomial(SingleIndex):
         return stats.betabinom(trials.astype(np.int64), *shapes)
 
 
-class BetaBinomialModel(Model):
+class BetaBinomialModel(Model, stored_as="beta-binomial"):
     """Regression for overdispersed counts, with any link for their mean.
 
     A count of m trials has the variance ``m p (1 - p) (1 + (m - 1) rho)``.

@@ -10,7 +10,7 @@ from glmlinks.inference.family import SingleIndex
 from glmlinks.models.base import Model, links_of
 
 
-class BinomialModel(Model):
+class BinomialModel(Model, stored_as="binomial"):
     """Regression for one binary outcome, or for counts of successes.
 
     Parameters

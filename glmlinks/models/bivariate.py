@@ -158,7 +158,7 @@ class RecursivePredictor(Predictor):
         }
 
 
-class BivariateModel(Model):
+class BivariateModel(Model, stored_as="bivariate"):
     """Two correlated binary outcomes, with any margins and a copula.
 
     If one outcome is on the other's right-hand side, the model is recursive, and its results

@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
 
+from glmlinks.data.design import Design
 from glmlinks.data.messages import listing
+from glmlinks.data.sample import Sample
 from glmlinks.inference.likelihood import Likelihood
 from glmlinks.inference.search import Controls, Estimate, restricted, search
+from glmlinks.links import Link
 from glmlinks.models import separation
-from glmlinks.models.separation import Pilot, SeparationError
+from glmlinks.models.separation import SeparationError
 from glmlinks.numerics import Array
+from glmlinks.numerics.linalg import inverse_within, square_root
 from glmlinks.numerics.newton import Evaluation, Maximum, Objective, best_of
 from glmlinks.numerics.progress import progress_bar
+from glmlinks.numerics.scalars import Scalar
 
 if TYPE_CHECKING:
     from glmlinks.models.base import Model
 
 #: A search on a miniature only has to come near.
 _ROUGH = Controls(tol=1e-3, maxiter=40)
+_PROBE = Controls(tol=1e-4, maxiter=60)
+#: Jumps in a row that find nothing better: while one maximum is known, and once several are.
+_PROBES, _PATIENCE = 4, 30
 
 
 def maximum_likelihood(model: Model, controls: Controls) -> Estimate:
@@ -41,11 +50,13 @@ def maximum_likelihood(model: Model, controls: Controls) -> Estimate:
         free = restricted(np.eye(size), coordinates.theta(model._null_directions(cones)).T)
     use_miniature = all(pilot.is_thinned for pilot in pilots[: len(model.spec.outcomes)])
     miniature = likelihood.thinned if use_miniature else None
-    starts = [controls.start]
-    if controls.start is None:
-        starts = model._starts(pilot_start(model, miniature or likelihood))
-    found, free = climb(likelihood, likelihood, miniature, starts, controls, free)  # type: ignore[arg-type]
-    return Estimate.of(found, free, separation=cones if any(cones) else ())
+    starts = (
+        model._starts(pilot_start(model, miniature or likelihood))
+        if controls.start is None
+        else [controls.start]
+    )
+    estimate = climb(likelihood, likelihood, miniature, starts, controls, free)
+    return replace(estimate, separation=cones if any(cones) else ())
 
 
 def climb(
@@ -55,26 +66,65 @@ def climb(
     starts: list[Array],
     controls: Controls,
     free: Array | None = None,
-) -> tuple[Maximum, Array]:
+) -> Estimate:
     """The best maximum from several starts, which a miniature of the objective narrows down."""
-    scalars, hessian = likelihood.family.scalars, controls.hessian
+    family, hessian = likelihood.family, controls.hessian
+    explores = (
+        controls.explores
+        and controls.start is None
+        and not all(link.log_concave for link in family.links)
+    )
     if miniature is not None and controls.start is None:
-        rough, held = _best([search(miniature, scalars, start, _ROUGH, free) for start in starts])
+        rough, held = _best([search(miniature, family.scalars, s, _ROUGH, free) for s in starts])
         # A miniature can end on a boundary that the whole sample would leave.
         if rough.converged and held.shape[1] == (len(held) if free is None else free.shape[1]):
+            if explores:
+                # Its weights make the miniature look some forty times as precise as it is.
+                rough, explores = _explore(miniature, family.scalars, rough, held, 4.0)
             # Where rows are dear and parameters few, a Hessian costs little more than a gradient.
-            family = likelihood.family
             is_dear = family.has_dear_hessian or len(held) ** 2 > 100 * (family.cost - 1)
             starts, hessian = [rough.point], rough.hessian if is_dear else None
-    if not likelihood.family.has_dear_hessian:
-        return _best([search(objective, scalars, s, controls, free, hessian) for s in starts])
-    with progress_bar("Fitting", "evaluations") as bar:
+
+    with progress_bar("Fitting", "evaluations", enabled=family.has_dear_hessian) as bar:
 
         def counted(theta: Array, order: int) -> Evaluation:
             bar.update()
             return objective(theta, order)
 
-        return _best([search(counted, scalars, s, controls, free, hessian) for s in starts])
+        found, held = _best(
+            [search(counted, family.scalars, s, controls, free, hessian) for s in starts]
+        )
+    is_multimodal = False
+    if explores and found.converged:
+        best, is_multimodal = _explore(objective, family.scalars, found, held, 1.0)
+        if best is not found:
+            found, held = search(objective, family.scalars, best.point, controls, free)
+    return Estimate.of(found, held, details={"is_multimodal": True} if is_multimodal else {})
+
+
+def _explore(
+    objective: Objective, scalars: Sequence[Scalar], best: Maximum, free: Array, reach: float
+) -> tuple[Maximum, bool]:
+    """Jump a few standard errors at random and climb again; also say if another maximum was met.
+
+    Under a heavy-tailed link, each choice of which outliers to give up has its own maximum.
+    """
+    rng, first = np.random.default_rng(0), len(free) - len(scalars)
+    is_multimodal, misses = False, 0
+    while misses < (_PATIENCE if is_multimodal else _PROBES):
+        covariance = inverse_within(-best.hessian, free)
+        jump = square_root(covariance) @ rng.standard_normal(len(free)) * reach * (3, 6)[misses % 2]
+        jump[first:] = np.clip(jump[first:], -1, 1) * free[first:].any(axis=1)
+        found, held = search(objective, scalars, best.point + jump, _PROBE, free)
+        gap, misses = found.value - best.value, misses + 1
+        if (
+            found.converged
+            and abs(gap) > 1e-3 + 1e-9 * abs(best.value)
+            and held.shape == free.shape
+        ):
+            is_multimodal = True
+            best, misses = (found, 0) if gap > 0 else (best, misses)
+    return best, is_multimodal
 
 
 def _best(searches: list[tuple[Maximum, Array]]) -> tuple[Maximum, Array]:
@@ -93,22 +143,26 @@ def centred_start(model: Model, likelihood: Likelihood) -> Array:
     return start
 
 
+def carried_over(theta: Array, sample: Sample, design: Design, link: Link) -> Array:
+    """A logit's theta for another link, matched at the overall share of successes."""
+    if link.name == "logit":
+        return theta
+    share = separation.success_share(sample)
+    slopes = theta - separation.centred_start(sample, design, special.logit)
+    ratio = share * (1 - share) / link.inverse_deriv(link(share))
+    return separation.centred_start(sample, design, link) + slopes * ratio
+
+
 def pilot_start(model: Model, likelihood: Likelihood) -> Array:
     """Each equation's logit fit, carried over to its own link."""
     centred = centred_start(model, likelihood)
     start = centred.copy()
     for j, pilot in enumerate(model._pilots):
         if pilot.theta is not None:
-            link, sample = model.family.links[j], model._equation_samples[j]
-            sample, design = sample.thinned or sample, model.spec.equations[j].design
-            share = separation.success_share(sample)
-            slopes = pilot.theta - separation.centred_start(sample, design, special.logit)
-            ratio = (
-                1.0
-                if link.name == "logit"
-                else share * (1 - share) / link.inverse_deriv(link(share))
+            sample, design = model._equation_samples[j], model.spec.equations[j].design
+            start[model.coordinates.slots[j]] = carried_over(
+                pilot.theta, sample.thinned or sample, design, model.family.links[j]
             )
-            start[model.coordinates.slots[j]] += slopes * ratio
     if all(link.name == "logit" or not link.log_concave for link in likelihood.family.links):
         return start
     # A light-tailed link can find a logit's outliers all but impossible.

@@ -16,10 +16,10 @@ from scipy import linalg, optimize
 
 from glmlinks.data.sample import Sample
 from glmlinks.inference.likelihood import Likelihood
-from glmlinks.inference.search import Controls
+from glmlinks.inference.search import Controls, Estimate
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import solve_positive, weighted_cross
-from glmlinks.numerics.newton import Evaluation, Maximum
+from glmlinks.numerics.newton import Evaluation
 from glmlinks.numerics.parallel import row_slices
 
 #: The exact Jacobian takes rows times parameters cubed. Past this, each row's own part is enough.
@@ -116,7 +116,7 @@ class _Terms:
         return score, weighted_cross(matrix, curvature, matrix), left, right
 
 
-def reduce_bias(adjusted: Adjusted, near: Maximum, controls: Controls) -> Maximum:
+def reduce_bias(adjusted: Adjusted, near: Estimate, controls: Controls) -> Estimate:
     """Solve the adjusted score equations, starting from the Jeffreys estimate."""
 
     def score(theta: Array) -> Array:
@@ -131,7 +131,7 @@ def reduce_bias(adjusted: Adjusted, near: Maximum, controls: Controls) -> Maximu
         is_small = gradient @ step <= controls.tol**2 * abs(near.value)
         return step, information, is_small and np.abs(step).max() < 1e-4
 
-    theta, failure = near.point, "the adjusted score equations were not solved"
+    theta, failure = near.theta, "the adjusted score equations were not solved"
     # Damped scoring is slow but sure; Powell's method finishes from wherever it has got to.
     for iteration in range(controls.maxiter):
         if iteration % 20 == 0:
@@ -140,11 +140,11 @@ def reduce_bias(adjusted: Adjusted, near: Maximum, controls: Controls) -> Maximu
             if done:
                 return replace(
                     near,
-                    point=solved.x,
+                    theta=solved.x,
                     hessian=-information,
                     iterations=near.iterations + solved.nfev,
                     failure="",
                 )
         step = is_root(theta)[0]
         theta = theta + step / max(2, 2 * np.abs(step).max())
-    return replace(near, point=theta, failure=failure)
+    return replace(near, theta=theta, failure=failure)

@@ -13,7 +13,7 @@ from glmlinks.data.preparation import Layout, prepare
 from glmlinks.data.sources import Formulas
 from glmlinks.inference.family import SingleIndex
 from glmlinks.inference.hypotheses import Restriction
-from glmlinks.inference.search import Controls, Estimate, search
+from glmlinks.inference.search import Controls, Estimate
 from glmlinks.models.base import Model, links_of
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.jet import Jet
@@ -35,7 +35,7 @@ class Heteroskedastic(SingleIndex):
         return self.links[0].variance * np.exp(2 * indices[1].value)
 
 
-class HeteroskedasticModel(Model):
+class HeteroskedasticModel(Model, stored_as="heteroskedastic"):
     """Regression with ``P(success) = F(x'b / exp(z'g))``.
 
     Parameters

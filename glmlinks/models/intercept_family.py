@@ -125,7 +125,7 @@ class Integral:
         self.steps, crowds = self._steps()
         nodes = hermite.adapt(self._integrand, shape, self.steps, crowds, points)
         self.z = nodes.points
-        self.terms = self._conditional(self.z, max(self.order, int(self.steps.any())))
+        self.terms = self.conditional(self.sigma * self.z, max(self.order, int(self.steps.any())))
         log_g = self.total([term.value for term in self.terms])
         self.log, self.shares = hermite.integrate(
             nodes, log_g, self.rise if self.steps.any() else None, self.steps
@@ -211,15 +211,16 @@ class Integral:
         mean, flat = np.einsum("pgq,gq->pg", scores, root), scores.reshape(len(scores), -1)
         return flat @ flat.T - mean @ mean.T
 
-    def _conditional(self, z: Array, order: int) -> list[Jet]:
-        shift = self.by_row(self.sigma * z)
+    def conditional(self, intercepts: Array, order: int) -> list[Jet]:
+        """For each outcome, each row's log-probability at its unit's intercept."""
+        shift = self.by_row(intercepts)
         jets = [Jet.variable(index.value + shift, 0, order) for index in self.indices]
         if self.block is not None and self.block.has_counts:
             return [SingleIndex(self.links[0]).loglike(jets, [], self.block)]
         return list(map(link_log_probability, self.links, jets, self.signs))
 
     def _integrand(self, z: Array, order: int) -> list[Array]:
-        terms = self._conditional(z, order)
+        terms = self.conditional(self.sigma * z, order)
         rise = self.sigma * self.total([term.first[0] for term in terms])
         return [z, rise, self.sigma**2 * self.total([term.second[0, 0] for term in terms])]
 

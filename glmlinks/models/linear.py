@@ -54,7 +54,7 @@ class LinearPredictor(Predictor):
         return [rng.binomial(trials, np.clip(point.indices[0].value, 0, 1))]
 
 
-class LinearResults(Results):
+class LinearResults(Results, stored_as="linear results"):
     """Results with the statistics of statsmodels' OLS."""
 
     @recorded
@@ -168,7 +168,7 @@ def _count_outside(params: Array, block: Sample) -> float:
     return outside.sum() if block.frequency is None else outside @ block.frequency
 
 
-class LinearProbabilityModel(Model):
+class LinearProbabilityModel(Model, stored_as="linear"):
     """Ordinary least squares for a binary outcome, with HC1 errors and t tests by default.
 
     Parameters

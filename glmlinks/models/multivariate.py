@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -167,7 +166,7 @@ class LongPredictor(Predictor):
         return super()._event({str(name): value for name, value in values.items()})
 
 
-class MultivariateResults(Results):
+class MultivariateResults(Results, stored_as="multivariate results"):
     """Results with the correlation matrix and the simulation's error."""
 
     model: MultivariateProbit
@@ -193,7 +192,7 @@ class MultivariateResults(Results):
         return super()._notes() + [note] * (len(self.model.family.links) > 2)
 
 
-class MultivariateProbit(Model):
+class MultivariateProbit(Model, stored_as="multivariate"):
     """Two to twelve binary outcomes whose latent errors are jointly normal.
 
     Parameters
@@ -299,6 +298,10 @@ class MultivariateProbit(Model):
         return replace(
             found, details={**found.details, "points": self.family.points, "error": error}
         )
+
+    def _accurate_at(self, thetas: Array | None) -> Self:
+        """Simulation error hardly changes across a posterior, so few points serve it."""
+        return self.clone(points=min(self.family.points, 128))
 
     def _predictor(self, estimate: Estimate, which: Any, given: Any) -> Predictor:
         base, copies = super()._predictor(estimate, which, given), len(self.spec.outcome_levels)

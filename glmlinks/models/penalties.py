@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from glmlinks.data.sample import Sample, weigh
+from glmlinks.data.sample import Sample
 from glmlinks.inference.likelihood import Likelihood
 from glmlinks.inference.search import Controls, Estimate
 from glmlinks.models import estimation, firth
@@ -31,7 +32,7 @@ class Standardized:
     """The coefficients in units that mean the same in any data, and under any link.
 
     ``matrix @ theta + shift`` has an entry for each coefficient. For an intercept, it is the index
-    at the columns' means. For a slope, it is the index's change over a typical change of the
+    at the columns' means, less the link's median. For a slope, it is the index's change over a typical change of the
     column: its range if it has two values, else two standard deviations.
 
     Attributes
@@ -39,7 +40,9 @@ class Standardized:
     matrix, shift : ndarray
     is_intercept : ndarray of bool
     deviations : ndarray
-        Each column's standard deviation over its typical change.
+        Each column's standard deviation.
+    changes : ndarray
+        Each column's typical change; 1 for an intercept.
     widths : ndarray
         The width of each coefficient's link, that of the logit being 1.
     is_scale : ndarray of bool
@@ -50,42 +53,28 @@ class Standardized:
     shift: Array
     is_intercept: Array
     deviations: Array
+    changes: Array
     widths: Array
     is_scale: Array
 
     @classmethod
     def of(cls, model: Model) -> Standardized:
         """From the columns of a model, with each individual counted once."""
-        size = model.coordinates.coefficients
-        matrix, shift, deviations, widths = (
-            np.zeros((size, size)),
-            np.zeros(size),
-            np.ones(size),
-            np.ones(size),
-        )
-        is_intercept, is_scale = np.zeros((2, size), dtype=bool)
-        for i, (equation, slot) in enumerate(
-            zip(model.spec.equations, model.coordinates.slots, strict=True)
-        ):
+        blocks, parts = [], []
+        for i, equation in enumerate(model.spec.equations):
             mean, deviation, low, high, offset = _moments(model.dataset.sample, i)
+            is_intercept, is_scale = low == high, equation.outcome is None
             two_valued = np.isclose(deviation**2, (high - mean) * (mean - low), rtol=1e-9, atol=0)
-            change = np.where(two_valued, high - low, 2 * deviation)
-            block = np.diag(change)
-            block[low == high] = mean
-            matrix[slot, slot], is_intercept[slot] = block, low == high
-            shift[slot] = offset * (low == high)
-            deviations[slot] = deviation / np.where(low == high, 1, change)
-            is_scale[slot] = equation.outcome is None
-            if equation.outcome is not None:
-                widths[slot] = model.family.links[equation.outcome].width
-        return cls(
-            matrix @ model.coordinates.basis[:size],
-            shift,
-            is_intercept,
-            deviations,
-            widths,
-            is_scale,
-        )
+            change = np.where(is_intercept, 1.0, np.where(two_valued, high - low, 2 * deviation))
+            blocks.append(np.where(is_intercept[:, None], mean, np.diag(change)))
+            link = model.family.links[0 if is_scale else i]
+            shift = (offset - link(0.5)) * is_intercept
+            width = 1.0 if is_scale else link.width
+            parts.append(
+                np.broadcast_arrays(shift, is_intercept, deviation, change, width, is_scale)
+            )
+        matrix = block_diag(*blocks) @ model.coordinates.basis[: model.coordinates.coefficients]
+        return cls(matrix, *map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _moments(sample: Sample, equation: int) -> tuple[Array, Array, Array, Array, float]:
@@ -175,7 +164,7 @@ def objective(model: Model, likelihood: Likelihood, penalty: dict[str, Any]) -> 
             "intervals and LR tests under this link, use fit_regularized('jeffreys')."
         )
     if penalty["method"] in ("firth", "jeffreys"):
-        return firth.Adjusted(likelihood, model.dataset.sample.mean_weight)
+        return firth.Adjusted(likelihood, model.dataset.sample.totals.mean_weight)
     term = shrinkage(model, penalty)
     return lambda theta, order: Evaluation(*add(likelihood(theta, order), term(theta, order)))
 
@@ -186,10 +175,14 @@ def shrinkage(model: Model, penalty: dict[str, Any]) -> Penalty:
     if penalty["method"] == "cauchy":
         precision = 1 / (units.widths * np.where(units.is_intercept, 10, 2.5))
     else:
-        precision = np.sqrt(penalty["alpha"]) * units.deviations * ~units.is_intercept
+        precision = (
+            np.sqrt(penalty["alpha"]) * units.deviations / units.changes * ~units.is_intercept
+        )
         precision = precision / (units.widths if penalty.get("scaled") else 1)
     matrix, shift = units.matrix * precision[:, None], units.shift * precision
-    return Penalty(matrix, shift, penalty["method"] == "cauchy", model.dataset.sample.mean_weight)
+    return Penalty(
+        matrix, shift, penalty["method"] == "cauchy", model.dataset.sample.totals.mean_weight
+    )
 
 
 def estimate(model: Model, controls: Controls, penalty: dict[str, Any]) -> Estimate:
@@ -201,11 +194,10 @@ def estimate(model: Model, controls: Controls, penalty: dict[str, Any]) -> Estim
         estimation.centred_start(model, likelihood) if controls.start is None else controls.start
     )
     miniature = likelihood.thinned and objective(model, likelihood.thinned, climbed)
-    found, free = estimation.climb(
+    found = estimation.climb(
         likelihood, objective(model, likelihood, climbed), miniature, [start], controls
     )
     if needs_root:
-        found = firth.reduce_bias(
-            firth.Adjusted(likelihood, model.dataset.sample.mean_weight, False), found, controls
-        )
-    return Estimate.of(found, free, details={"penalty": penalty})
+        adjusted = firth.Adjusted(likelihood, model.dataset.sample.totals.mean_weight, False)
+        found = firth.reduce_bias(adjusted, found, controls)
+    return replace(found, details={**found.details, "penalty": penalty})

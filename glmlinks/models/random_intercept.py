@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -11,13 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from glmlinks.data.columns import fold
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import plain
 from glmlinks.data.preparation import Layout, prepare
 from glmlinks.data.sample import Sample, weigh
-from glmlinks.inference.family import SingleIndex
-from glmlinks.inference.likelihood import Kernel, Likelihood
+from glmlinks.inference.likelihood import Likelihood
 from glmlinks.inference.predictor import Point, Predictor, Target, at_limit
 from glmlinks.inference.search import Controls, Estimate
 from glmlinks.links import link_log_probability
@@ -122,7 +119,7 @@ class InterceptPredictor(Predictor):
         return np.where(groups.codes < 0, np.nan, self.intercepts.to_numpy()[positions])
 
 
-class RandomInterceptResults(Results):
+class RandomInterceptResults(Results, stored_as="random-intercept results"):
     """Results with the intraclass correlation and the predicted intercepts."""
 
     model: RandomInterceptModel
@@ -163,7 +160,7 @@ class RandomInterceptResults(Results):
         return [first, *[("Groups", f"{groups:,}")] * bool(groups), *others]
 
 
-class RandomInterceptModel(Model):
+class RandomInterceptModel(Model, stored_as="random-intercept"):
     """Regression with a normal random intercept, under any link.
 
     The fit adds quadrature points until its log-likelihood is right to 0.001. Predictions and
@@ -222,7 +219,7 @@ class RandomInterceptModel(Model):
 
     def _refined(self, estimate: Any, controls: Controls) -> Estimate:
         """Fit roughly, choose the points there, fit, and go on while more points disagree."""
-        rough = replace(controls, tol=1e-2, maxiter=min(controls.maxiter, 10))
+        rough = replace(controls, tol=1e-2, maxiter=min(controls.maxiter, 10), explores=False)
         found, rung = estimate(self.clone(points=POINTS[1]), rough), 0
         likelihood = self._likelihood(found.separation)
         guide = likelihood.thinned or likelihood
@@ -251,10 +248,20 @@ class RandomInterceptModel(Model):
     def _as_fitted(self, estimate: Estimate) -> Self:
         return self.clone(points=estimate.details["points"])
 
+    def _accurate_at(self, thetas: Array | None) -> Self:
+        """Errors of 0.003 in the log-likelihood, even where sigma is large, change no posterior."""
+        if thetas is None:
+            return self.clone(points=POINTS[2])
+        likelihood, order = self._likelihood(), np.argsort(thetas[:, -1])
+        checked = np.clip(thetas[order[[len(order) // 2, len(order) * 19 // 20]]], *self._edges)
+        for rung in range(len(POINTS) - 1):
+            if all(_disagreement(likelihood, theta, rung) < 10 * _AGREEMENT for theta in checked):
+                break
+        return self.clone(points=POINTS[rung])
+
     def _starts(self, start: Array) -> list[Array]:
         """An intercept as wide as the link flattens the slopes that the pilots saw."""
-        start = np.append(1.25 * start[:-1], np.log(1.3 * self.family.links[0].width))
-        return super()._starts(start)
+        return [np.append(1.25 * start[:-1], np.log(1.3 * self.family.links[0].width))]
 
     def _predictor(self, estimate: Estimate, which: Any, given: Any) -> Predictor:
         base = super()._predictor(estimate, which, given)
@@ -292,7 +299,7 @@ def _disagreement(likelihood: Likelihood, theta: Array, rung: int) -> float:
         gap = kernels[0].units(block, theta) - kernels[1].units(block, theta)
         return np.array([weigh(block.unit_weights, power).sum() for power in (gap, gap * gap)])
 
-    total, squares = likelihood.summed.sum(gaps, units=True) / likelihood.sample.mean_weight
+    total, squares = likelihood.summed.sum(gaps, units=True) / likelihood.sample.totals.mean_weight
     return float(np.nan_to_num(abs(total) + np.sqrt(squares), nan=np.inf))
 
 

@@ -61,7 +61,7 @@ def square_root(covariance: Array) -> Array:
         return np.full_like(covariance, np.nan)
     scaled, scale = unit_diagonal(covariance)
     values, vectors = np.linalg.eigh(scaled)
-    return scale[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+    return scale[:, None] * (vectors * np.sqrt(np.where(values > 1e-15, values, 0))) @ vectors.T
 
 
 def triangle(matrix: Array) -> Array:

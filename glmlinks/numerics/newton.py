@@ -138,6 +138,49 @@ def maximize(
     return Maximum(point, here.value, here.hessian, step, iterations, failure)
 
 
+class Maxima(NamedTuple):
+    """Where each of many searches ended, with its last step."""
+
+    point: Array
+    value: Array
+    step: Array
+    converged: Array
+
+
+def maximize_many(
+    objective: Callable[[Array, Array], Evaluation], starts: Array, maxiter: int = 25
+) -> Maxima:
+    """Newton's method for a stack of small problems at once. Hard ones are left unconverged.
+
+    ``objective(points, which)`` evaluates the problems numbered `which`, with two derivatives.
+    """
+    points, steps = starts.copy(), np.zeros_like(starts)
+    values, converged = np.full(len(starts), -np.inf), np.zeros(len(starts), dtype=bool)
+    active = np.arange(len(starts))
+    for _ in range(maxiter):
+        if not len(active):
+            break
+        value, gradient, hessian = objective(points[active] + steps[active], active)
+        rose = (value >= values[active] - 1e-12 * np.abs(value)) & np.isfinite(hessian).all(
+            axis=(1, 2)
+        )
+        steps[active[~rose]] /= 3
+        moved, gradient = active[rose], gradient[rose]
+        points[moved], values[moved] = points[moved] + steps[moved], value[rose]
+        curvatures, axes = np.linalg.eigh(-hessian[rose])
+        along = (gradient[:, None] @ axes)[:, 0] / np.maximum(np.abs(curvatures), 1e-9)
+        steps[moved] = (axes @ along[:, :, None])[:, :, 0]
+        gains = np.sum(gradient * steps[moved], axis=1)
+        done = (gains < 1e-8 * np.abs(values[moved])) & (
+            curvatures[:, 0] > 1e-9 * curvatures[:, -1]
+        )
+        points[moved[done]] += steps[moved[done]]
+        values[moved[done]] += gains[done] / 2
+        converged[moved[done]] = True
+        active = active[~converged[active]]
+    return Maxima(points, values, steps, converged)
+
+
 def best_of(searches: list[Maximum]) -> int:
     """Which search ended highest; among those that tie, the first that converged."""
     values = [-np.inf if np.isnan(search.value) else search.value for search in searches]

@@ -4,7 +4,7 @@ from glmlinks.models.results.diagnostics import Diagnostics
 from glmlinks.models.results.presentation import Presentation
 
 
-class Results(Presentation, Diagnostics):
+class Results(Presentation, Diagnostics, stored_as="results"):
     """The results of any model's ``fit`` or ``fit_regularized``.
 
     Values are pandas objects, unless the model was built from NumPy arrays.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.linalg import block_diag
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
@@ -17,6 +18,7 @@ from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import listing, warn
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.inference.covariance import sandwich
+from glmlinks.inference.family import Reshaped
 from glmlinks.inference.likelihood import Likelihood
 from glmlinks.inference.predictor import Predictor
 from glmlinks.inference.reports import Reports
@@ -24,6 +26,7 @@ from glmlinks.inference.search import Controls, Estimate
 from glmlinks.inference.uncertainty import DeltaMethod, two_sided
 from glmlinks.models.separation import SeparationWarning
 from glmlinks.models.settings import Settings
+from glmlinks.models.storage import Saved
 from glmlinks.numerics import Array
 from glmlinks.numerics.cone import Cone
 from glmlinks.numerics.linalg import inverse_within, square_root
@@ -37,7 +40,7 @@ def recorded(compute: Callable[[Any], Any]) -> Any:
     """A property that needs the rows once. Its plain value then outlives them, and is saved."""
 
     @functools.wraps(compute)
-    def get(self: Fit) -> Any:
+    def get(self: Any) -> Any:
         key = compute.__name__.lstrip("_")
         if key not in self._record:
             with serial_blas:
@@ -47,7 +50,7 @@ def recorded(compute: Callable[[Any], Any]) -> Any:
     return property(get)
 
 
-class Fit(Reports, LikelihoodModelResults):
+class Fit(Reports, Saved, LikelihoodModelResults):
     """An estimate with its covariance."""
 
     def __init__(
@@ -159,41 +162,24 @@ class Fit(Reports, LikelihoodModelResults):
         """The `deviance` of the model of `llnull`."""
         return 2 * (self._saturated_loglike - self._null_loglike)
 
-    def save(self, fname: str | os.PathLike[str] | Any, remove_data: bool = False) -> None:
-        """Write the results to a file, which every later release opens.
-
-        Parameters
-        ----------
-        fname : path or binary file
-            An existing file stays whole if saving fails.
-        remove_data : bool
-            Store no rows. The summary, Wald tests and predictions for new data still work.
-            These results themselves keep their rows.
-        """
-        from glmlinks.models import storage
-
-        storage.save(self, fname, remove_data)
-
-    @classmethod
-    def load(cls, fname: str | os.PathLike[str] | Any) -> Any:
-        """Read saved results. Like any pickle, the file can run code: open only those you trust."""
-        from glmlinks.models import storage
-
-        return storage.load(fname)
-
-    def remove_data(self) -> None:
-        """Drop the rows. The summary, Wald tests and predictions for new data still work."""
-        from glmlinks.models import storage
-
-        self.__dict__ = vars(storage.without_rows(self))
-
-    def __reduce__(self) -> Any:
-        from glmlinks.models import storage
-
-        return storage.reduce(self)
-
     def __repr__(self) -> str:
         return f"<Results of {repr(self.model)[1:-1]}; see summary()>"
+
+    def _state(self) -> dict[str, Any]:
+        settings = replace(self._settings, use_t=self.use_t)
+        return {
+            "model": self.model,
+            "estimate": self._estimate,
+            "settings": settings,
+            "record": self._record,
+        }
+
+    def _record_all(self) -> None:
+        self.summary(), self.null_deviance, self._fingerprint  # noqa: B018
+
+    @recorded
+    def _fingerprint(self) -> tuple[int, ...]:
+        return self._dataset.fingerprint()
 
     # What the other methods stand on.
 
@@ -202,7 +188,34 @@ class Fit(Reports, LikelihoodModelResults):
         return self.model.dataset
 
     def _predictor(self, which: Any = "mean", given: Any = None) -> Predictor:
-        return self.model._predictor(self._estimate, which, given)
+        predictor, shape = self.model._predictor(self._estimate, which, given), self._shape
+        if "drift" not in shape:
+            return predictor
+        low, high = (self.model.clone(link=link).family for link in shape["links"])
+        return replace(predictor, family=Reshaped(predictor.family, low, high, shape["rate"]))
+
+    @property
+    def _shape(self) -> dict[str, Any]:
+        """What `profile_link` found, if the link's shape was estimated."""
+        return self._estimate.details.get("shape", {})
+
+    @property
+    def _parameter_count(self) -> int:
+        return self.model.nparams + bool(self._shape)
+
+    @functools.cached_property
+    def _report_uncertainty(self) -> DeltaMethod:
+        """An estimated shape is one more parameter, in units of its standard error."""
+        if "drift" not in self._shape:
+            return self._uncertainty
+        basis, estimate = self.model.coordinates.basis, self._estimate
+        root = block_diag(
+            basis @ square_root(inverse_within(-estimate.hessian, estimate.free)), 1.0
+        )
+        root[:-1, -1] = basis @ self._shape["drift"]
+        return replace(
+            self._uncertainty, params=np.append(self._uncertainty.params, 0.0), root=root
+        )
 
     @functools.cached_property
     def _likelihood(self) -> Likelihood:
@@ -236,6 +249,8 @@ class Fit(Reports, LikelihoodModelResults):
                 settings.cov_type,
                 settings.corrects,
             )
+        if "drift" in self._shape:
+            matrix = matrix + np.outer(self._shape["drift"], self._shape["drift"])
         return {"matrix": matrix * self._covariance_factor(), "clusters": clusters}
 
     def _covariance_factor(self) -> float:
@@ -360,7 +375,7 @@ class Fit(Reports, LikelihoodModelResults):
         self._require_likelihood(name)
         if self._settings.scale is not None:
             return np.nan
-        return float(-2 * self.llf + charge * self.model.nparams)
+        return float(-2 * self.llf + charge * self._parameter_count)
 
     @property
     def _failure_note(self) -> str:

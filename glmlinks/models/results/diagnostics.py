@@ -379,7 +379,10 @@ class Diagnostics(Fit):
             return pd.Series([r_squared.OF_LIKELIHOOD[kind](*arguments)])
         if kind in r_squared.OF_SCORES:
             return pd.Series({s.name: r_squared.OF_SCORES[kind](s) for s in self._own_scores})
-        predictor, params = self._predictor("linear"), self._uncertainty.params
+        predictor, params = (
+            self.model._predictor(self._estimate, "linear", None),
+            self._uncertainty.params,
+        )
 
         def moments(block: Sample) -> Array:
             point = Scene(predictor, params).point(Rows(block, {}), 0)

@@ -50,16 +50,10 @@ class Presentation(Testing):
         if xname is not None and len(xname) != model.nparams:
             raise ValueError(f"xname needs {model.nparams} names, one for each parameter.")
         columns = [self.params, self.bse, self.tvalues, self.pvalues, self.conf_int(alpha)]
-        cells = [
-            [
-                tables.number(b),
-                tables.number(se),
-                f"{z:.2f}",
-                tables.p_value(p),
-                *map(tables.number, ends),
-            ]
-            for b, se, z, p, *ends in np.column_stack(columns)
-        ]
+        show, cells = tables.row_format(self.bse), []
+        for coef, error, z, p, *ends in np.column_stack(columns):
+            texts = show(error, [coef, error, *ends])
+            cells.append([*texts[:2], f"{z:.2f}", tables.p_value(p), *texts[2:]])
         for row in cells[model.coordinates.coefficients :]:
             row[2:4] = "", ""  # their test is in the notes
         statistic = self._uncertainty.statistic
@@ -71,7 +65,7 @@ class Presentation(Testing):
             f"P>|{statistic}|",
             *tables.interval_header(alpha),
         ]
-        rows = model._table_rows(cells, xname) + self._derived_rows(alpha)
+        rows = model._table_rows(cells, xname) + self._derived_rows(alpha, show)
         facts = Section.of_facts(self._left_facts(yname), self._right_facts())
         return Summary(
             title or model.title, [facts, Section(header, rows, "lrrrrrr")], self._notes()
@@ -161,13 +155,13 @@ class Presentation(Testing):
     def _left_facts(self, yname: str | None) -> list[tuple[str, str]]:
         method = penalties.METHODS[self._penalty["method"]] if self._penalty else self.model._method
         method = "quasi-likelihood" if self._settings.scale else method
-        done = f"yes, {self._estimate.iterations} iterations" if self.converged else "NO"
+        done = "yes" if self.converged else "NO"
         return [
             *self.model._outcome_facts(yname),
             *self.model._facts(),
             ("Method", method),
             ("Covariance", self._covariance_name),
-            ("Converged", "yes" if self.converged and not self._estimate.iterations else done),
+            ("Converged", done),
         ]
 
     def _right_facts(self) -> list[tuple[str, str]]:
@@ -189,7 +183,7 @@ class Presentation(Testing):
             ("McFadden R-squared", f"{round(1 - self._loglike / self._null_loglike, 4) + 0:.4f}"),
         ]
 
-    def _derived_rows(self, alpha: float) -> list[list[str]]:
+    def _derived_rows(self, alpha: float, show: Any) -> list[list[str]]:
         """Increasing functions of the scalar, such as Kendall's tau, with their intervals."""
         rows = []
         for name, function in self.model._derived().items():
@@ -203,17 +197,8 @@ class Presentation(Testing):
                 function(np.clip(end, *self.model.family.scalars[-1].edges)) for end in ends
             )
             value = round(float(function(u)), 4 if self._on_boundary[-1] else 15)
-            rows.append(
-                [
-                    name,
-                    tables.number(value),
-                    tables.number(error),
-                    "",
-                    "",
-                    tables.number(low),
-                    tables.number(high),
-                ]
-            )
+            texts = show(error, [value, error, low, high])
+            rows.append([name, *texts[:2], "", "", *texts[2:]])
         return rows
 
     @recorded
@@ -245,6 +230,12 @@ class Presentation(Testing):
                 f"{model.param_names[i]} = {params[i]:g} is on the boundary of its range, so it has "
                 "no standard error. conf_int(method='profile') gives its interval."
             )
+        if self._estimate.details.get("is_multimodal"):
+            notes.append(
+                "The likelihood has several maxima under this link. This is the highest that was found."
+            )
+        if self._shape:
+            notes.append(self._shape["note"])
         if self._penalty:
             notes.append(penalties.note(self._penalty))
         if self._is_weighted and not self._settings.is_sandwich:

@@ -1,0 +1,253 @@
+"""Predictive criteria: DIC, WAIC and leave-one-out cross-validation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from glmlinks.bayes import diagnostics
+from glmlinks.bayes.density import Density
+from glmlinks.data.sample import Sample
+from glmlinks.inference.summary import Section, Summarized, Summary
+from glmlinks.numerics import Array
+from glmlinks.numerics.parallel import add
+from glmlinks.numerics.progress import progress_bar
+
+#: Pointwise criteria use at most so many draws, and hold so many log-likelihoods at once.
+_MOST_DRAWS, _MOST_CELLS = 8000, 2**20
+_BATCHES = 20
+
+
+class Dic(Summarized):
+    """The deviance information criterion. ``float()`` gives its value; lower is better.
+
+    Attributes
+    ----------
+    dic, dbar, pd : float
+        The criterion, the mean deviance, and that less the deviance at the posterior means.
+    mcse, dbar_mcse, pd_mcse : float
+        Their Monte Carlo errors, from 20 batches of the draws.
+    focus : {"marginal", "conditional"}
+    contributions : Series or DataFrame
+        Each unit's share of `dbar`. With a conditional focus on several outcomes, a column each.
+    """
+
+    def __init__(
+        self, means: Array, plug_ins: Array, focus: str, contributions: Callable[[], Any]
+    ) -> None:
+        """`means` has each batch's mean deviance; `plug_ins` the overall one and then theirs."""
+        self.focus, self._contributions = focus, contributions
+        self.dbar = float(means.mean())
+        self.pd = self.dbar - float(plug_ins[0])
+        self.dic = self.dbar + self.pd
+        batches = [2 * means - plug_ins[1:], means, means - plug_ins[1:]]
+        self.mcse, self.dbar_mcse, self.pd_mcse = (
+            np.std(batches, axis=1, ddof=1) / np.sqrt(len(means))
+        ).tolist()
+
+    @functools.cached_property
+    def contributions(self) -> Any:
+        """See the attributes."""
+        return self._contributions()
+
+    def __float__(self) -> float:
+        return self.dic
+
+    def summary(self) -> Summary:
+        """A printable table."""
+        values = [
+            ("DIC", self.dic, self.mcse),
+            ("mean deviance", self.dbar, self.dbar_mcse),
+            ("pD", self.pd, self.pd_mcse),
+        ]
+        rows = [[name, f"{value:.2f}", f"{error:.2f}"] for name, value, error in values]
+        notes = ["Conditional on the random intercepts: compare it only with others that are."] * (
+            self.focus == "conditional"
+        )
+        notes += ["pD is negative, so the posterior means are a poor summary. Use loo()."] * (
+            self.pd < 0
+        )
+        return Summary(
+            "Deviance information criterion",
+            [Section(["", "estimate", "MC error"], rows, "lrr")],
+            notes,
+        )
+
+
+def batches(values: Array) -> Array:
+    """Draws in order, cut into equal batches."""
+    size = len(values) // _BATCHES
+    return values[: size * _BATCHES].reshape(_BATCHES, size, *values.shape[1:])
+
+
+def marginal_dic(density: Density, thetas: Array, loglikes: Array) -> Dic:
+    """With any random intercepts integrated out."""
+    model = density.model
+    means = batches(model._params(thetas)).mean(axis=1)
+    plug_ins = np.array([model._theta(params) for params in (means.mean(axis=0), *means)])
+
+    def contributions() -> pd.Series:
+        used = batches(thetas).reshape(-1, thetas.shape[1])
+        values = _pointwise(density, used, lambda logs: logs.mean(axis=0), "Contributions")
+        return pd.Series(-2 * values * density.repeats, model.dataset.unit_index, name="deviance")
+
+    return Dic(
+        -2 * batches(loglikes).mean(axis=1),
+        -2 * density.logs(plug_ins)[0],
+        "marginal",
+        contributions,
+    )
+
+
+def conditional_dic(density: Density, thetas: Array) -> Dic:
+    """Given the random intercepts, whose means are taken by quadrature within each draw."""
+    model: Any = density.model
+    grouped = batches(density.inside(thetas))
+    centres = np.vstack([grouped.mean(axis=(0, 1)), grouped.mean(axis=1)])
+
+    def of_block(block: Sample) -> tuple[Array, Array]:
+        def sums(batch: Array) -> tuple[Array, Array]:
+            integral = model._integral(block, batch)
+            logs = [integral.total([term]).sum(axis=0) for term in integral.mean_terms()]
+            return np.stack(logs, axis=-1), integral.moments()[0].sum(axis=0)
+
+        totals = [
+            functools.reduce(add, density.in_batches(sums, batch, block.size)) for batch in grouped
+        ]
+        logs, intercepts = (
+            np.array(parts) / grouped.shape[1] for parts in zip(*totals, strict=True)
+        )
+        integral = model._integral(block, centres)
+        at_means = integral.conditional(np.vstack([intercepts.mean(axis=0), intercepts]), 0)
+        plugged = integral.total([term.value for term in at_means]) + block.unit_log_combinations()
+        return logs + np.reshape(block.unit_log_combinations(), (-1, 1)), plugged
+
+    logs, plugged = (
+        np.concatenate(parts, axis=1)
+        for parts in zip(*map(of_block, density.sample.unit_blocks(2048)), strict=True)
+    )
+    weights = density.sample.collect(
+        lambda b: b.per_unit(np.ones(b.size)) * (1 if b.unit_weights is None else b.unit_weights),
+        units=True,
+    )
+
+    def contributions() -> Any:
+        values = -2 * (density.by_unit(logs.mean(axis=0)).T * density.repeats).T
+        frame = pd.DataFrame(values, model.dataset.unit_index, model.spec.outcome_names)
+        return frame if frame.shape[1] > 1 else frame.iloc[:, 0].rename("deviance")
+
+    return Dic(
+        -2 * logs.sum(axis=2) @ weights, -2 * plugged @ weights, "conditional", contributions
+    )
+
+
+class Elpd(Summarized):
+    """The expected log predictive density of new units. ``float()`` gives it; higher is better.
+
+    Attributes
+    ----------
+    elpd, se : float
+        The estimate, and its standard error over the units.
+    p : float
+        The effective number of parameters.
+    ic : float
+        ``-2 * elpd``, on the scale of DIC.
+    pointwise : Series
+        The elpd of one copy of each unit.
+    pareto_k : Series or None
+        For leave-one-out, how far each unit's estimate can be trusted; above 0.7 it cannot.
+    """
+
+    def __init__(self, name: str, columns: Array, density: Density) -> None:
+        index = density.model.dataset.unit_index
+        self.name, self._repeats = name, np.ones(len(index)) * density.repeats
+        self.pointwise = pd.Series(columns[:, 0], index, name="elpd")
+        self.pareto_k = (
+            pd.Series(columns[:, 2], index, name="pareto_k") if columns.shape[1] > 2 else None
+        )
+        self.elpd, self.p = (self._repeats @ columns[:, :2]).tolist()
+        self.ic, self.se = -2 * self.elpd, self.error_of(columns[:, 0])
+
+    def error_of(self, pointwise: Array) -> float:
+        """The standard error of a sum over the units."""
+        mean = np.average(pointwise, weights=self._repeats)
+        return float(np.sqrt(self._repeats @ (pointwise - mean) ** 2))
+
+    @property
+    def unreliable(self) -> int:
+        """How many units have a Pareto k above 0.7."""
+        return 0 if self.pareto_k is None else int(self._repeats @ (self.pareto_k > 0.7))
+
+    def __float__(self) -> float:
+        return self.elpd
+
+    def summary(self) -> Summary:
+        """A printable table."""
+        rows = [
+            ["elpd", f"{self.elpd:.2f}", f"{self.se:.2f}"],
+            ["-2 elpd", f"{self.ic:.2f}", f"{2 * self.se:.2f}"],
+            ["effective parameters", f"{self.p:.2f}", ""],
+        ]
+        notes = [f"Over {self._repeats.sum():,.0f} units; a group is one unit."]
+        notes += [f"{self.unreliable:,} have a Pareto k above 0.7, so this is optimistic."] * bool(
+            self.unreliable
+        )
+        return Summary(self.name, [Section(["", "estimate", "std err"], rows, "lrr")], notes)
+
+
+def waic(density: Density, thetas: Array) -> Elpd:
+    """Watanabe's criterion."""
+
+    def terms(logs: Array) -> Array:
+        penalty = logs.var(axis=0, ddof=1)
+        return np.column_stack([_log_mean(logs) - penalty, penalty])
+
+    return Elpd("WAIC", _pointwise(density, _spread_out(thetas), terms, "WAIC"), density)
+
+
+def loo(density: Density, thetas: Array) -> Elpd:
+    """Leave-one-out by Pareto-smoothed importance sampling."""
+
+    def terms(logs: Array) -> Array:
+        rows = np.ascontiguousarray(logs.T)
+        weights, shapes = np.full_like(rows, -np.log(len(logs))), np.zeros(len(rows))
+        # A unit that is certain in nearly every draw has no tail to smooth.
+        ranked = np.partition(rows, [0, 4], axis=1)
+        varies = ranked[:, 4] - ranked[:, 0] > 1e-12 * (1 + np.abs(ranked[:, 0]))
+        varies |= np.ptp(rows, axis=1) > 1e-6
+        if varies.any():
+            weights[varies], shapes[varies] = diagnostics.arviz().psislw(rows[varies])
+        elpd = special.logsumexp(weights + rows, axis=1)
+        return np.column_stack([elpd, _log_mean(logs) - elpd, shapes])
+
+    return Elpd(
+        "Leave-one-out cross-validation",
+        _pointwise(density, _spread_out(thetas), terms, "LOO"),
+        density,
+    )
+
+
+def _log_mean(logs: Array) -> Array:
+    top = logs.max(axis=0)
+    return top + np.log(np.exp(logs - top).mean(axis=0))
+
+
+def _spread_out(thetas: Array) -> Array:
+    return thetas[:: -(-len(thetas) // _MOST_DRAWS)]
+
+
+def _pointwise(
+    density: Density, thetas: Array, function: Callable[[Array], Array], name: str
+) -> Array:
+    """`function` of the draws-by-units log-likelihoods, a few units at a time."""
+    parts = []
+    with progress_bar(name, "rows", density.sample.size) as bar, np.errstate(all="ignore"):
+        for block in density.sample.unit_blocks(max(_MOST_CELLS // len(thetas), 8)):
+            parts.append(function(density.unit_loglikes(thetas, block)))
+            bar.update(block.size)
+    return density.by_unit(np.concatenate(parts))

@@ -1,0 +1,43 @@
+"""R-hat and effective sample sizes, from arviz-stats, which is imported only when needed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from glmlinks.numerics import Array
+
+MAX_R_HAT, MIN_BULK_ESS, MIN_TAIL_ESS = 1.01, 1000, 400
+
+
+def arviz() -> Any:
+    """Its functions for arrays whose last two axes are chains and draws."""
+    from arviz_stats.base import array_stats
+
+    return array_stats
+
+
+@np.errstate(all="ignore")
+def convergence(draws: Array) -> Array:
+    """Bulk ESS, tail ESS and rank-normalised R-hat, for draws by chain, draw and parameter."""
+    values = np.ascontiguousarray(draws.transpose(2, 0, 1))
+    r_hat = arviz().rhat(
+        values
+        if len(draws) > 1
+        else values[:, :, : draws.shape[1] // 2 * 2].reshape(len(values), 2, -1)
+    )
+    return np.column_stack(
+        [arviz().ess(values), arviz().ess(values, method="tail", prob=(0.05, 0.95)), r_hat]
+    )
+
+
+def is_good(measures: Array) -> bool:
+    """Whether every parameter's `convergence` meets the marks."""
+    bulk, tail, r_hat = measures.T
+    return bool(((bulk >= MIN_BULK_ESS) & (tail >= MIN_TAIL_ESS) & (r_hat < MAX_R_HAT)).all())
+
+
+def mean_error(values: Array) -> Array:
+    """The Monte Carlo error of the mean over the last two axes."""
+    return arviz().mcse(values)

@@ -1,0 +1,157 @@
+"""Choosing a sampler, and running it until its draws are good."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from glmlinks.bayes import diagnostics
+from glmlinks.bayes.density import Density
+from glmlinks.bayes.posterior import Posterior
+from glmlinks.bayes.priors import Prior
+from glmlinks.bayes.samplers import Draws, Hamiltonian, Independence
+from glmlinks.data.messages import warn
+from glmlinks.models.base import Model
+from glmlinks.models.detection import model_of
+from glmlinks.models.estimation import centred_start
+from glmlinks.numerics import Array
+from glmlinks.numerics.linalg import unit_diagonal
+from glmlinks.numerics.newton import maximize
+from glmlinks.numerics.parallel import serial_blas
+from glmlinks.numerics.progress import progress_bar
+
+DEFAULT_MAX_DRAWS = 40_000
+#: Below these efficiencies, as a mixture and then as a chain, gradients are worth their cost.
+_LEAST_MIXTURE_EFFICIENCY, _LEAST_CHAIN_EFFICIENCY = 0.1, 0.03
+
+
+@serial_blas
+def sample(
+    model: Model,
+    prior: Prior | None = None,
+    draws: int | None = None,
+    max_draws: int | None = None,
+    chains: int = 4,
+    seed: Any = None,
+    *,
+    progress: bool = True,
+) -> Posterior:
+    """Draw from a model's exact posterior, with nothing to tune.
+
+    By default the chains run until every parameter has an R-hat under 1.01, a bulk ESS of 1,000
+    and a tail ESS of 400.
+
+    Parameters
+    ----------
+    model : Model
+        Any likelihood model, or its results.
+    prior : Prior, optional
+    draws : int, optional
+        For each chain. If given without `max_draws`, exactly so many. By default from 1,000, where
+        draws are dear, to 10,000.
+    max_draws : int, optional
+        For each chain: the cap on further draws, by default 40,000.
+    chains : int
+    seed : int, optional
+        The draws then do not depend on the number of threads.
+    progress : bool
+        Whether a long run shows a progress bar.
+
+    Returns
+    -------
+    Posterior
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the draws are not good at the cap.
+
+    Examples
+    --------
+    >>> import glmlinks as gl
+    >>> swiss = gl.datasets.load("swiss_labor")
+    >>> posterior = gl.bayes.sample(gl.probit("participation ~ .", swiss), seed=1)
+    """
+    model, prior = model_of(model), Prior() if prior is None else prior
+    _check(model, prior, draws, max_draws, chains)
+    cap = max_draws or draws or DEFAULT_MAX_DRAWS
+    rng = np.random.default_rng(seed)
+    with progress_bar("Sampling", "draws", enabled=progress) as bar:
+        model = model._accurate_at(None)
+        mode, covariance = _mode(model, Density(model, prior))
+        sampler: Any = Independence(Density(model, prior), mode, covariance, rng, bar)
+        pilot, model = sampler.pilot, model._accurate_at(sampler.pilot)
+        density = sampler.density = Density(model, prior)
+
+        found = None
+        if sampler.efficiency >= _LEAST_MIXTURE_EFFICIENCY:
+            count = min(draws or int(np.clip(1e7 / density.work, 1000, 10_000)), cap)
+            found = _run_without_sticking(sampler, chains, count)
+        if found is None:
+            sampler = Hamiltonian(
+                density, pilot[rng.integers(len(pilot), size=chains)], covariance, rng, bar
+            )
+            found = sampler.run(chains, min(draws or 1000, cap))
+        while not (converged := _is_good(found)) and (count := found.loglikes.shape[1]) < cap:
+            found = found.extended(sampler.run(chains, min(count, cap - count)))
+
+    record = {"sampler": sampler.name, "converged": converged, "seed": int(rng.integers(2**63))}
+    posterior = Posterior(model, prior, *found, {**record, "prior": density.log_prior.describe()})
+    if not converged:
+        warn(posterior._failure_note, ConvergenceWarning)
+    return posterior
+
+
+def _check(model: Model, prior: Any, draws: Any, max_draws: Any, chains: Any) -> None:
+    if model._no_likelihood:
+        raise ValueError(f"{model._no_likelihood} So it has no posterior; use BinomialModel.")
+    if "sampling_weights" in model.spec.option_columns:
+        raise ValueError("With sampling weights there is no true likelihood, and so no posterior.")
+    if not isinstance(prior, Prior):
+        raise ValueError("prior must be a gl.bayes.Prior, such as Prior(coef=stats.norm(0, 5)).")
+    for name, value, least in (
+        ("draws", draws, 20),
+        ("max_draws", max_draws, draws or 20),
+        ("chains", chains, 1),
+    ):
+        if value is not None and not (isinstance(value, int | np.integer) and value >= least):
+            raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    model.dataset.index  # noqa: B018  (refuses at once if the rows are not in memory)
+
+
+def _mode(model: Model, density: Density) -> tuple[Array, Array]:
+    """The posterior's mode, and the covariance that its curvature there suggests."""
+    starts = model._starts(centred_start(model, model._likelihood()))
+    limits = np.where(np.arange(model.nparams) < model.coordinates.coefficients, np.inf, 1.5)
+    searches = [
+        maximize(density, start, tol=1e-3, maxiter=100, max_step=limits) for start in starts
+    ]
+    found = max(searches, key=lambda search: np.nan_to_num(search.value, nan=-np.inf))
+    if not np.isfinite(found.hessian).all():
+        raise ValueError(
+            "The posterior density is not finite at the start. Check the prior and the offset."
+        )
+    scaled, scale = unit_diagonal(-found.hessian)
+    values, vectors = np.linalg.eigh(scaled)
+    root = vectors / np.sqrt(np.maximum(np.abs(values), 1e-10)) / scale[:, None]
+    return found.point, root @ root.T
+
+
+def _run_without_sticking(sampler: Independence, chains: int, count: int) -> Draws | None:
+    """Draws from a mixture that has proved to cover the posterior; None if none does."""
+    for least in (0.2, 0.1, _LEAST_CHAIN_EFFICIENCY):
+        found = sampler.run(chains, count)
+        sizes = diagnostics.arviz().ess(found.thetas.transpose(2, 0, 1), method="mean")
+        if sizes.min() >= least * found.loglikes.size or found.loglikes.size < 400:
+            return found
+        sampler.restart()
+    return None
+
+
+def _is_good(found: Draws) -> bool:
+    """Ranking all draws can take longer than making them, so try every few first."""
+    stride = found.loglikes.shape[1] // 600
+    attempts = [found.thetas[:, ::stride]] * (stride > 1) + [found.thetas]
+    return any(diagnostics.is_good(diagnostics.convergence(draws)) for draws in attempts)

@@ -1,0 +1,159 @@
+"""Information criteria and the likelihood-ratio test, for fits to the same data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmlinks.data.sample import Sample
+from glmlinks.inference.hypotheses import HypothesisTest
+from glmlinks.models.results import Results
+from glmlinks.numerics import Array, linalg
+
+
+def compare(results: Mapping[str, Results] | Sequence[Results]) -> pd.DataFrame:
+    """Set the information criteria of several fits side by side.
+
+    Parameters
+    ----------
+    results : dict of Results
+        Fits to the same rows and responses; others are refused.
+
+    Returns
+    -------
+    DataFrame
+        A row per fit: ``llf``, ``n_params``, ``aic``, ``bic``, their differences from the best
+        ``delta_aic`` and ``delta_bic``, ``akaike_weight`` and ``converged``.
+    """
+    fits = named(results, Results)
+    require_same_data(fits)
+    for name, fit in fits.items():
+        if fit.model._no_likelihood or np.isnan(fit.aic):
+            raise ValueError(f"{name!r} has no binomial likelihood, so criteria cannot compare it.")
+    table = pd.DataFrame(
+        [[fit.llf, fit._parameter_count, fit.aic, fit.bic] for fit in fits.values()],
+        list(fits),
+        ["llf", "n_params", "aic", "bic"],
+    )
+    table["delta_aic"], table["delta_bic"] = (table[c] - table[c].min() for c in ("aic", "bic"))
+    weights = np.exp(-table["delta_aic"] / 2)
+    return table.assign(
+        akaike_weight=weights / weights.sum(), converged=[f.converged for f in fits.values()]
+    )
+
+
+def lrtest(small: Results, large: Results) -> HypothesisTest:
+    """The likelihood-ratio test of a model against a larger one that nests it.
+
+    If the larger adds a sigma or an overdispersion, the test allows for that boundary. For
+    quasi-binomial fits it is an F test with the larger one's dispersion.
+
+    Parameters
+    ----------
+    small, large : Results
+        Fits to the same rows and responses, with the same link.
+
+    Returns
+    -------
+    HypothesisTest
+        With ``statistic``, ``df`` and ``pvalue``.
+    """
+    fits = named({"small": small, "large": large}, Results)
+    require_same_data(fits)
+    small, large = sorted(fits.values(), key=lambda fit: fit.model.nparams)
+    for fit in (small, large):
+        fit._require_likelihood("likelihood-ratio test")
+        if fit._penalty:
+            raise ValueError(
+                "Penalties differ between models. Use the larger fit's lr_test method."
+            )
+        if not fit.converged:
+            raise ValueError("One fit did not converge, so its log-likelihood is not a maximum.")
+    df = large.model.nparams - small.model.nparams
+    if reason := _why_not_nested(small, large):
+        raise ValueError(f"The models are not nested: {reason}. Compare them with gl.compare.")
+    own = large.model._own_hypothesis()
+    on_boundary = own is not None and own.on_boundary and not small.model.k_extra
+    drop = 2 * (large._loglike - small._loglike) / large.scale
+    return HypothesisTest.of(
+        "Likelihood-ratio test", drop, df, large._lr_df, on_boundary=on_boundary
+    )
+
+
+def named(given: Any, kind: type) -> dict[str, Any]:
+    """A dict or a list of objects of one `kind`, as a dict."""
+    if isinstance(given, list | tuple):
+        given = {f"model {i + 1}": item for i, item in enumerate(given)}
+    if (
+        not isinstance(given, Mapping)
+        or not given
+        or not all(isinstance(x, kind) for x in given.values())
+    ):
+        raise ValueError(f"Give a dict of {kind.__name__} objects, keyed by the names to show.")
+    return dict(given)
+
+
+def require_same_data(fits: Mapping[str, Any]) -> None:
+    """Refuse fits whose likelihoods are of different things."""
+    (first, reference), *others = fits.items()
+    for name, fit in others:
+        if fit._fingerprint != reference._fingerprint:
+            raise ValueError(
+                f"{first!r} and {name!r} were fitted to different rows or responses "
+                f"({reference._fingerprint[0]:,} and {fit._fingerprint[0]:,} rows), so their "
+                "likelihoods do not compare. Drop the rows with missing values first."
+            )
+
+
+def _why_not_nested(small: Results, large: Results) -> str:
+    ours, theirs = small.model, large.model
+    if ours.nparams == theirs.nparams:
+        return "they have the same number of parameters"
+    if (
+        ours.family.links[0] != theirs.family.links[0]
+        or ours._no_likelihood != theirs._no_likelihood
+    ):
+        return "their links differ"
+    if ours.k_extra and (ours.title, ours._facts()[1:]) != (theirs.title, theirs._facts()[1:]):
+        if {ours.title, theirs.title} != {
+            "Bivariate model",
+            "Recursive bivariate model",
+        } or ours._facts() != theirs._facts():
+            return "their kinds of dependence differ"
+    if set(ours.family.links) != set(theirs.family.links) or len(ours.spec.equations) > len(
+        theirs.spec.equations
+    ):
+        return "their links or equations differ"
+    samples = ours.dataset.rows, theirs.dataset.rows
+    if isinstance(samples[0], Sample) and isinstance(samples[1], Sample):
+        order = _matching_rows(ours.dataset.index, theirs.dataset.index)
+        names = [equation.name for equation in theirs.spec.equations]
+        for i, equation in enumerate(ours.spec.equations):
+            j = names.index(equation.name) if equation.name in names else i
+            if order is not None and not _spans(samples[1], j, samples[0].take(order), i):
+                return "the smaller has a term or an offset that the larger lacks"
+    return ""
+
+
+def _matching_rows(ours: pd.Index, theirs: pd.Index) -> Any:
+    if ours.equals(theirs):
+        return slice(None)
+    return ours.get_indexer(theirs) if ours.is_unique else None
+
+
+def _spans(large: Sample, j: int, small: Sample, i: int) -> bool:
+    """Whether a spread of rows shows the small design, and its offset, within the large one."""
+    rows = slice(None, None, large.size // 20000 + 1)
+
+    def offset(sample: Sample, equation: int) -> Array:
+        return np.zeros(sample.size) + (
+            0 if sample.offsets[equation] is None else sample.offsets[equation]
+        )
+
+    extra = offset(small, i) - offset(large, j)
+    matrix = np.column_stack([large.designs[j][rows], small.designs[i][rows], extra[rows]])
+    independent = linalg.independent_columns(linalg.triangle(matrix), 1e-7)
+    return not independent[large.designs[j].shape[1] :].any()

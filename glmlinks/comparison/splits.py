@@ -1,0 +1,188 @@
+"""Repeated train and test splits, which all links share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from glmlinks.data.sample import Sample
+from glmlinks.inference.family import SingleIndex
+from glmlinks.inference.likelihood import Kernel
+from glmlinks.inference.search import Controls
+from glmlinks.links import Logit
+from glmlinks.models import separation
+from glmlinks.models.base import Model
+from glmlinks.models.beta_binomial import BetaBinomialModel
+from glmlinks.models.estimation import carried_over
+from glmlinks.numerics import Array, linalg
+from glmlinks.numerics.newton import maximize_many
+from glmlinks.numerics.parallel import parallel_map, row_slices
+from glmlinks.numerics.progress import progress_bar
+
+#: What is measured for each split and link, in this order.
+MEASURES = ("test_error", "log_loss", "aic", "bic", "penalized", "failed")
+#: A normal prior with a standard deviation of 10 logits for each standardised slope.
+WEAK_PENALTY = {"method": "ridge", "alpha": 0.01, "scaled": True}
+_MOST_CELLS_TO_STACK = 30_000
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """What is split: rows that stand for `counts` individuals, or whole groups."""
+
+    sample: Sample
+    counts: Array
+    held_out: int
+
+    @classmethod
+    def of(cls, model: Model, test_size: float) -> Population:
+        """Counts of independent trials become rows of single ones."""
+        sample = model.dataset.sample
+        if "groups" in sample.labels:
+            counts = np.ones(len(sample.labels["groups"].categories))
+        else:
+            counts = np.ones(sample.size) if sample.frequency is None else sample.frequency
+            if sample.has_counts and not isinstance(model, BetaBinomialModel):
+                cells = np.concatenate([sample.successes[0] * counts, sample.failures[0] * counts])
+                kept = np.flatnonzero(cells)
+                won, counts = (kept < sample.size) * 1.0, cells[kept]
+                sample = replace(
+                    sample.take(kept % sample.size),
+                    successes=(won,),
+                    failures=(1 - won,),
+                    is_binary=True,
+                )
+        held_out = round(test_size * counts.sum())
+        if not 0 < held_out < counts.sum():
+            raise ValueError(f"test_size={test_size:g} leaves the test or the training set empty.")
+        return cls(sample, counts.astype(np.int64), held_out)
+
+    def draw(self, seed: np.random.SeedSequence) -> Array:
+        """How many of each row's individuals, or of each group, are held out."""
+        method = "count" if self.counts.sum() < 4 * len(self.counts) else "marginals"
+        return np.random.default_rng(seed).multivariate_hypergeometric(
+            self.counts, self.held_out, method=method
+        )  # type: ignore[call-overload]
+
+    def part(self, counts: Array) -> Sample:
+        """The sample of so many of each."""
+        if "groups" not in self.sample.labels:
+            rows = np.flatnonzero(counts)
+            return replace(self.sample.take(rows), frequency=counts[rows] * 1.0)
+        part = self.sample.take(np.flatnonzero(counts[self.sample.labels["groups"].codes]))
+        return replace(part, labels={"groups": part.labels["groups"].remove_unused_categories()})
+
+
+def run(
+    models: Mapping[str, Model], population: Population, splits: int, seed: Any, progress: bool
+) -> Array:
+    """`MEASURES` for each split and link."""
+    entropy = np.random.default_rng(seed).integers(2**63)
+    seeds, first = np.random.SeedSequence(int(entropy)).spawn(splits), next(iter(models.values()))
+    cells = population.sample.size * first.nparams
+    can_stack = type(first.family) is SingleIndex and cells <= _MOST_CELLS_TO_STACK
+    for model in models.values():
+        model._standardized  # noqa: B018  (learned from all rows, so that it is the same in every split)
+
+    def batch(rows: slice) -> Array:
+        tests = np.array([population.draw(seed) for seed in seeds[rows]])
+        found = np.full((len(tests), len(models), len(MEASURES)), np.nan)
+        if can_stack:
+            found = _stacked(list(models.values()), population, tests)
+        for measures, test in zip(found, tests, strict=True):
+            if (open_links := np.isnan(measures[:, 0])).any():
+                chosen = [
+                    model
+                    for model, is_open in zip(models.values(), open_links, strict=True)
+                    if is_open
+                ]
+                measures[open_links] = _one_split(chosen, population, test)
+        return found
+
+    size = 2**15 // population.sample.size + 1 if can_stack else 1
+    results = []
+    with progress_bar("Splits", "splits", splits, progress) as bar:
+        for found in parallel_map(batch, row_slices(splits, size)):
+            results.append(found)
+            bar.update(len(found))
+    return np.concatenate(results)
+
+
+def _criteria(loglike: Any, params: int, trials: float) -> tuple[Any, Any]:
+    return -2 * loglike + 2 * params, -2 * loglike + np.log(trials) * params
+
+
+def _one_split(models: list[Model], population: Population, counts: Array) -> list[list[float]]:
+    train, test = population.part(population.counts - counts), population.part(counts)
+    dataset = replace(models[0].dataset, rows=train)
+    base, rows = models[0].clone(dataset), []
+    needs_penalty = _lacks_a_column(base) or any(pilot.cone for pilot in base._pilots)
+    for model in models:
+        fitted, controls = base.clone(**model.options), Controls(tol=1e-5, explores=False)
+        fitted._standardized = model._standardized
+        estimate = (
+            fitted._penalized_estimate(WEAK_PENALTY, controls)
+            if needs_penalty
+            else fitted._estimate(controls)
+        )
+        likelihood = fitted._as_fitted(estimate)._likelihood()
+        confusion = sum(scored.confusion(0.5) for scored in fitted._score(estimate, test))
+        rows.append(
+            [
+                1 - np.trace(confusion) / np.sum(confusion),
+                -replace(likelihood, sample=test)(estimate.theta, 0).value / test.totals.trials,
+                *_criteria(likelihood(estimate.theta, 0).value, model.nparams, train.totals.trials),
+                needs_penalty,
+                bool(estimate.failure),
+            ]
+        )
+    return rows
+
+
+def _lacks_a_column(model: Model) -> bool:
+    def gram(basis: Array, block: Sample) -> Array:
+        matrix = block.designs[0][block.trials() > 0] @ basis
+        return matrix.T @ matrix
+
+    return any(
+        linalg.condition_number(sample.sum(functools.partial(gram, equation.design.basis))) > 1e12
+        for sample, equation in zip(model._equation_samples, model.spec.equations, strict=False)
+    )
+
+
+def _stacked(models: list[Model], population: Population, tests: Array) -> Array:
+    """Fit all splits at once, as rows of weights. What is not clearly right is left NaN."""
+    sample, (design,) = (
+        population.sample,
+        (equation.design for equation in models[0].spec.equations),
+    )
+    trains = (population.counts - tests) * 1.0
+    coordinates, trials = models[0].coordinates, trains[0].sum()
+
+    def objective(kernel: Kernel, weights: Array) -> Any:
+        return lambda thetas, which: kernel.evaluate(
+            replace(sample, frequency=weights[which]), thetas, 2
+        )
+
+    start = np.tile(separation.centred_start(sample, design, Logit()), (len(tests), 1))
+    logit = maximize_many(objective(Kernel(SingleIndex(Logit()), coordinates), trains), start)
+    # The proof of overlap, as for any fit.
+    moves = np.abs(logit.step @ (sample.designs[0] @ design.basis).T).max(axis=1)
+    is_clear = logit.converged & (moves < 0.5)
+    found = np.full((len(tests), len(models), len(MEASURES)), np.nan)
+    for model, measures in zip(models, found.transpose(1, 0, 2), strict=True):
+        (link,), kernel = model.family.links, Kernel(model.family, coordinates)
+        starts = carried_over(logit.point[is_clear], sample, design, link)
+        fits = maximize_many(objective(kernel, trains[is_clear]), starts)
+        rows, thetas = np.flatnonzero(is_clear)[fits.converged], fits.point[fits.converged]
+        index = coordinates.jets(sample, thetas, 0)[1][0].value
+        wrong = (index > link(0.5)) != (sample.successes[0] > 0)
+        losses = np.where(tests[rows] > 0, -kernel.units(sample, thetas), 0.0)
+        held_out = [np.sum(tests[rows] * x, axis=1) / population.held_out for x in (wrong, losses)]
+        criteria = _criteria(fits.value[fits.converged], model.nparams, trials)
+        measures[rows] = np.column_stack([*held_out, *criteria, np.zeros((len(rows), 2))])
+    return found

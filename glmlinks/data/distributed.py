@@ -1,0 +1,275 @@
+"""Data held by Dask: stand-ins for a table, its records and its sample.
+
+A partition goes through the very code that a pandas frame does, anew in each pass, so a worker
+needs memory for a few partitions only. What comes back is small: sums, levels and triangles.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+from glmlinks.data.columns import Table, sort_key
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.sample import Sample, Totals, miniature_size
+from glmlinks.numerics import Array
+from glmlinks.numerics.parallel import add
+
+Step = Callable[[Any], Any]
+
+_MOST_MINIATURE_CELLS = 2**22
+
+
+def refusal(purpose: str) -> ValueError:
+    """The error for what needs all rows in one place."""
+    return ValueError(
+        f"{purpose} needs all rows in memory, and so is not supported for a Dask DataFrame. "
+        "For that, fit a pandas DataFrame, such as data.sample(frac=0.01).compute()."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Partitioned:
+    """Records or a sample in pieces: each piece is `steps` applied in turn to one of `parts`."""
+
+    parts: Sequence[Any]
+    steps: tuple[Step, ...]
+
+    def map(self, function: Step) -> Partitioned:
+        """Transform each piece that has rows."""
+        return Partitioned(self.parts, (*self.steps, function))
+
+    def reduce(
+        self, function: Step, combine: Any, units: bool = False, with_empty: bool = False
+    ) -> Any:
+        """Combine `function` of each piece, or of each of its blocks, on the workers."""
+        return self._tree(
+            functools.partial(_reduce_piece, function, combine), combine, with_empty
+        ).compute()
+
+    def sum(self, function: Step, units: bool = False) -> Any:
+        """Add up `function` of each block."""
+        return self.reduce(function, add)
+
+    def reduce_sums_by(self, label: str, function: Step, finish: Step) -> Any:
+        """See `Sample.reduce_sums_by`. The sums of the levels stay on the workers."""
+
+        def sums(sample: Sample) -> pd.DataFrame:
+            return pd.DataFrame(sample.sum_by(label, function), sample.labels[label].categories)
+
+        merged = self._tree(sums, lambda a, b: pd.concat([a, b]).groupby(level=0, sort=False).sum())
+        return _task(lambda frame: finish(frame.to_numpy()))(merged).compute()
+
+    def split(self, label: str) -> dict[Any, Partitioned]:
+        """The rows of each level of a label."""
+        levels = self.reduce(lambda block: set(block.labels[label].dropna().unique()), set.union)
+        return {
+            level: self.map(functools.partial(_rows_labelled, label, level))
+            for level in sorted(levels, key=sort_key)
+        }
+
+    @functools.cached_property
+    def totals(self) -> Totals:
+        """See `Sample.totals`."""
+        return Totals(*self._tree(lambda sample: sample.totals, add).compute())
+
+    @functools.cached_property
+    def has_offsets(self) -> bool:
+        """See `Sample.has_offsets`."""
+        return self._outline[0]
+
+    @functools.cached_property
+    def thinned(self) -> Partitioned | None:
+        """A miniature, which is drawn from every piece and then kept on one worker."""
+        _, rows, width = self._outline
+        wanted = min(miniature_size(rows, width), _MOST_MINIATURE_CELLS // width)
+        if rows < 4 * wanted:
+            return None
+        pieces = self._tree(lambda s: _bare(s.thin(max(s.size * wanted // rows, 2))), _stack)
+        miniature = Partitioned([pieces.persist()], ())
+        vars(miniature)["thinned"] = None
+        return miniature
+
+    @property
+    def collapsed(self) -> Partitioned:
+        """The same, since rows repeat across pieces."""
+        return self
+
+    def whole(self, purpose: str) -> Any:
+        """Refuse."""
+        raise refusal(purpose)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not (
+            hasattr(Sample, name) or name in Sample.__dataclass_fields__
+        ):
+            raise AttributeError(name)
+        raise refusal("This")
+
+    @functools.cached_property
+    def _outline(self) -> tuple[bool, int, int]:
+        return self.reduce(
+            lambda b: (b.has_offsets, b.size, max(1, *(matrix.shape[1] for matrix in b.designs))),
+            lambda a, b: (a[0], a[1] + b[1], a[2]),
+        )
+
+    def _tree(self, function: Step, combine: Any, with_empty: bool = False) -> Any:
+        """Tasks that merge in a fixed order, so that the result does not depend on the workers."""
+        run = _task(functools.partial(_run, self.steps, function, with_empty))
+        merge = _task(functools.partial(_merge, combine))
+        tasks = [run(part) for part in self.parts]
+        while len(tasks) > 1:
+            tasks = [merge(*tasks[i : i + 8]) for i in range(0, len(tasks), 8)]
+        return tasks[0]
+
+
+class PartitionedDataset(Dataset):
+    """A dataset whose rows are read again from the partitions whenever they are needed."""
+
+    table: Any
+    records: Any
+    rows: Any
+
+    def labelled(self, **labels: Any) -> Any:
+        """See `Dataset.labelled`."""
+        for option, name in labels.items():
+            self.table.require_column(option, name)
+        piece = self._piece()
+        return self.table.pieces(
+            labels.values(), lambda table: (d := piece(table)) and d.labelled(**labels)
+        )
+
+    def per_row(self, function: Callable[[Dataset], Any], names: Sequence[str]) -> Any:
+        """A lazy Series or DataFrame."""
+        piece = self._piece()
+
+        def compute(frame: pd.DataFrame) -> Any:
+            dataset = piece(Table(frame))
+            return _empty(frame, names) if dataset is None else function(dataset)
+
+        return _lazy(self.table.frame, compute, names)
+
+    def column(self, option: str, value: Any) -> Any:
+        """Refuse."""
+        raise refusal(option)
+
+    def _piece(self) -> Callable[[Table], Dataset | None]:
+        """From a partition to its own dataset."""
+        spec, to_records = self.spec, self.records.steps[1:]
+        to_sample = self.rows.steps[len(self.records.steps) :]
+        # A sample that was labelled has been read as one step, from the table itself.
+        is_labelled = self.rows.steps[: len(self.records.steps)] != self.records.steps
+        from_table = self.rows.steps[1:]
+
+        def piece(table: Table) -> Dataset | None:
+            records = _follow(to_records, table)
+            if not records.size:
+                return None
+            sample = _follow(from_table, table) if is_labelled else _follow(to_sample, records)
+            return Dataset(spec, Counter(), sample, records, table)
+
+        return piece
+
+
+class PartitionedTable:
+    """A Dask DataFrame as a table. Row-wise options must be names of its columns."""
+
+    dataset_class = PartitionedDataset
+
+    def __init__(self, frame: Any) -> None:
+        self.frame, self._header = frame, Table(frame._meta)
+        self.names = self._header.names
+        self._used: set[str] = set()
+
+    def require_column(self, option: str, value: Any) -> None:
+        """Refuse a row-wise value that is not a column's name."""
+        if not isinstance(value, str):
+            raise ValueError(f"With a Dask DataFrame, {option} must be the name of a column.")
+        self._header.column(value)
+
+    def read(
+        self, reader: Callable[[Table], Any], variables: Sequence[str], options: dict[str, Any]
+    ) -> Partitioned:
+        """The records, of which only the named columns are ever loaded."""
+        if "groups" in options:
+            raise refusal("A model with groups")
+        for option, value in options.items():
+            self.require_column(option, value)
+        return self.pieces([*variables, *options.values()], reader)
+
+    def pieces(self, names: Any, reader: Callable[[Table], Any]) -> Partitioned:
+        """`reader` of each partition, with these columns and all that were read before."""
+        self._used.update(name.strip() for name in names)
+        columns = [label for label in self.frame.columns if str(label).strip() in self._used]
+        return Partitioned(self.frame[columns].to_delayed(), (Table, reader))
+
+
+def lazy_per_row(data: Any, function: Callable[[pd.DataFrame], Any], names: Sequence[str]) -> Any:
+    """`function` of each partition, as a lazy Series or DataFrame with the columns `names`."""
+    return _lazy(data, lambda frame: function(frame) if len(frame) else _empty(frame, names), names)
+
+
+def _lazy(data: Any, function: Step, names: Sequence[str]) -> Any:
+    return dd.map_partitions(function, data, meta=_empty(data._meta, names))
+
+
+def _empty(frame: pd.DataFrame, names: Sequence[str]) -> Any:
+    empty = pd.DataFrame(index=frame.index[:0], columns=names, dtype=float)
+    return empty.iloc[:, 0] if len(names) == 1 else empty
+
+
+def _task(function: Any) -> Any:
+    return dask.delayed(function, pure=False, traverse=False)
+
+
+def _follow(steps: Sequence[Step], piece: Any) -> Any:
+    for step in steps:
+        if piece is None or (not isinstance(piece, pd.DataFrame | Table) and not piece.size):
+            break
+        piece = step(piece)
+    return piece
+
+
+def _run(steps: Sequence[Step], function: Step, with_empty: bool, part: Any) -> Any:
+    piece = _follow(steps, part)
+    return function(piece) if piece is not None and (piece.size or with_empty) else None
+
+
+def _reduce_piece(function: Step, combine: Any, piece: Any) -> Any:
+    return piece.reduce(function, combine)
+
+
+def _merge(combine: Any, *results: Any) -> Any:
+    present = [result for result in results if result is not None]
+    return functools.reduce(combine, present) if present else None
+
+
+def _rows_labelled(label: str, level: Any, sample: Sample) -> Sample:
+    return sample.take(np.flatnonzero(sample.labels[label] == level))
+
+
+def _bare(sample: Sample) -> Sample:
+    """Without the variables, which would keep the whole partition alive."""
+    return replace(sample, columns={}, labels={}, incomplete=(None,) * len(sample.designs))
+
+
+def _stack(upper: Sample, lower: Sample) -> Sample:
+    def join(a: Array | None, b: Array | None) -> Any:
+        return None if a is None or b is None else np.concatenate([a, b])
+
+    each = ("designs", "offsets", "successes", "failures")
+    return replace(
+        upper,
+        size=upper.size + lower.size,
+        frequency=join(upper.frequency, lower.frequency),
+        sampling=join(upper.sampling, lower.sampling),
+        **{name: tuple(map(join, getattr(upper, name), getattr(lower, name))) for name in each},  # type: ignore[arg-type]
+    )

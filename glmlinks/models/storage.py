@@ -1,0 +1,313 @@
+"""Saved results, as plain values with a format version.
+
+A pickle of ours names one function, ``glmlinks.restore``, and holds only built-in types. Classes
+appear under the stable names given here, so they can move. To change a stored field, raise
+`FORMAT` and convert the old form in `restore`.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import importlib
+import os
+import pickle
+import tempfile
+import types
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from glmlinks import links
+from glmlinks.data.columns import Table
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.design import Design, Part
+from glmlinks.data.expressions import Expression
+from glmlinks.data.factors import Factor
+from glmlinks.data.records import Records
+from glmlinks.data.response import Outcome
+from glmlinks.data.specification import Equation, Specification
+from glmlinks.inference.search import Estimate
+from glmlinks.models.settings import Settings
+from glmlinks.numerics.cone import Cone
+
+FORMAT = 1
+
+_RECORDS: dict[str, Any] = {
+    "expression": Expression,
+    "factor": Factor,
+    "part": Part,
+    "design": Design,
+    "outcome": Outcome,
+    "equation": Equation,
+    "specification": Specification,
+    "cone": Cone,
+    "estimate": Estimate,
+    "settings": Settings,
+}
+_LINKS: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "logit": (links.Logit, ("scale",)),
+    "probit": (links.Probit, ()),
+    "cauchit": (links.Cauchit, ()),
+    "cloglog": (links.CLogLog, ()),
+    "loglog": (links.LogLog, ()),
+    "t": (links.StudentT, ("df",)),
+    "aranda-ordaz": (links.ArandaOrdaz, ("alpha",)),
+    "distribution": (links.FromDistribution, ("dbn",)),
+}
+_STORABLE: dict[str, type[Storable]] = {}
+
+
+class Storable:
+    """Pickles as the plain form of `_state`, which `_from_state` reads.
+
+    A subclass gives its stable name as ``class Name(Storable, stored_as="name")``.
+    """
+
+    def __init_subclass__(cls, stored_as: str = "", **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if stored_as:
+            _STORABLE[stored_as] = cls
+
+    def _state(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @classmethod
+    def _from_state(cls, **state: Any) -> Any:
+        return cls(**state)
+
+    def __reduce__(self) -> Any:
+        return restore, (FORMAT, _Writer().write(self))
+
+    def __copy__(self) -> Any:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self._from_state(**{name: _copied(v, memo) for name, v in self._state().items()})
+
+
+class Saved(Storable):
+    """Results or a posterior, which can be written to a file with or without their rows."""
+
+    model: Any
+
+    def save(self, fname: Any, remove_data: bool = False) -> None:
+        """Write to a file, which every later release opens.
+
+        Parameters
+        ----------
+        fname : path or binary file
+            An existing file stays whole if saving fails.
+        remove_data : bool
+            Store no rows; see `remove_data`. This object itself keeps its rows.
+        """
+        stored = copy.copy(self)
+        if remove_data:
+            stored.remove_data()
+        content = pickle.dumps(stored, protocol=5)
+        if hasattr(fname, "write"):
+            fname.write(content)
+            return
+        path = Path(fname).resolve()
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            Path(folder, "new").write_bytes(content)
+            os.replace(Path(folder, "new"), path)
+
+    @staticmethod
+    def load(fname: Any) -> Any:
+        """Read what `save` wrote. Like any pickle it can run code, so open only files you trust."""
+        return pickle.loads(fname.read() if hasattr(fname, "read") else Path(fname).read_bytes())
+
+    def remove_data(self) -> None:
+        """Drop the rows. Summaries, Wald tests and predictions for new data still work."""
+        self._record_all()
+        model = self.model.clone(Dataset(self.model.spec, self.model.dataset.dropped))
+        self.__dict__ = vars(self._from_state(**{**self._state(), "model": model}))
+
+    def _record_all(self) -> None:
+        """Compute whatever must outlive the rows."""
+        raise NotImplementedError
+
+
+def restore(version: int, plain: Any) -> Any:
+    """Rebuild a pickled model, results or posterior. Pickles call this; users need not."""
+    if version > FORMAT:
+        raise ValueError(f"This file has format {version}. Upgrade glmlinks to open it.")
+    return _Reader().read(plain)
+
+
+restore.__module__ = "glmlinks"
+
+
+def _copied(value: Any, memo: Any) -> Any:
+    return value if isinstance(value, Dataset) else copy.deepcopy(value, memo)
+
+
+class _Writer:
+    """Turns objects into lists, dicts, tagged tuples, text, numbers and bytes."""
+
+    def __init__(self) -> None:
+        self._written: dict[int, tuple[Any, Any]] = {}
+
+    def write(self, value: Any) -> Any:
+        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+            value = value.item()
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        if id(value) not in self._written:  # what is shared stays shared
+            self._written[id(value)] = value, self._convert(value)
+        return self._written[id(value)][1]
+
+    def _convert(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.write(item) for item in value]
+        if isinstance(value, dict):
+            return {key: self.write(item) for key, item in value.items()}
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            return "array", value.dtype.str, value.shape, value.tobytes()
+        tag, *parts = _taken_apart(value)
+        return tag, *(part if isinstance(part, bytes) else self.write(part) for part in parts)
+
+
+def _taken_apart(value: Any) -> tuple[Any, ...]:
+    kind = type(value)
+    for name, record in _RECORDS.items():
+        if kind is record:
+            return (
+                "record",
+                name,
+                {f.name: getattr(value, f.name) for f in dataclasses.fields(value)},
+            )
+    for name, (link, attributes) in _LINKS.items():
+        if kind is link:
+            return "link", name, [getattr(value, attribute) for attribute in attributes]
+    match value:
+        case Storable():
+            return (
+                "object",
+                next((n for n, c in _STORABLE.items() if c is kind), kind),
+                value._state(),
+            )
+        case Dataset():
+            return "dataset", value.spec, value.dropped, _rows_of(value)
+        case tuple():
+            return "tuple", list(value)
+        case types.ModuleType():
+            return "module", value.__name__
+        case pd.Categorical():
+            return "categorical", value.codes, value.categories, bool(value.ordered)
+        case pd.MultiIndex():
+            return "multi-index", [value.get_level_values(i) for i in range(value.nlevels)]
+        case pd.RangeIndex():
+            return "range", value.start, value.stop, value.step, value.name
+        case pd.Index():
+            is_plain = isinstance(value.dtype, np.dtype) and value.dtype != object
+            return (
+                "index",
+                value.to_numpy() if is_plain else value.tolist(),
+                value.name,
+                str(value.dtype),
+            )
+        case pd.api.extensions.ExtensionArray():
+            return "extension", pd.Index(value)
+        case pd.Timestamp():
+            return "timestamp", value.isoformat(), value.tz
+        case pd.Interval():
+            return "interval", value.left, value.right, value.closed
+    if hasattr(getattr(value, "dist", None), "name") and type(
+        getattr(stats, value.dist.name, None)
+    ) is type(value.dist):
+        return "distribution", value.dist.name, value.args, value.kwds
+    return "pickle", _importable_pickle(value)
+
+
+def _rows_of(dataset: Dataset) -> dict[str, Any] | None:
+    if dataset.rows is None or dataset.records is None:
+        return None
+    records = dataset.records.whole("Saving with the rows; pass remove_data=True. That")
+    options = dict(records.options)
+    if "cluster" in dataset.rows.labels:
+        options["cluster"] = dataset.rows.labels["cluster"]
+    return {
+        "index": dataset.index,
+        "columns": dict(records.columns),
+        "options": options,
+        "gaps": dict(records.gaps),
+    }
+
+
+def _importable_pickle(value: Any) -> bytes:
+    """A user's own function or object, if another process could find it again."""
+    name = getattr(value, "__qualname__", type(value).__qualname__)
+    try:
+        content = pickle.dumps(value, protocol=5)
+    except Exception:
+        content = b"__main__"
+    if b"__main__" in content:
+        raise pickle.PicklingError(
+            f"Cannot store {name}: it cannot be imported from a module, so another process could "
+            "not load it. Move it into a module, or compute its values as a column of the data."
+        )
+    return content
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._read: dict[int, Any] = {}
+
+    def read(self, plain: Any) -> Any:
+        if isinstance(plain, list):
+            return [self.read(item) for item in plain]
+        if isinstance(plain, dict):
+            return {key: self.read(item) for key, item in plain.items()}
+        if not isinstance(plain, tuple):
+            return plain
+        if id(plain) not in self._read:
+            tag, *parts = plain
+            self._read[id(plain)] = _BUILDERS[tag](
+                *(parts if tag == "array" else map(self.read, parts))
+            )
+        return self._read[id(plain)]
+
+
+def _dataset(spec: Specification, dropped: dict[str, int], rows: dict[str, Any] | None) -> Dataset:
+    if rows is None:
+        return Dataset(spec, Counter(dropped))
+    records = Records(len(rows["index"]), rows["columns"], rows["options"], rows["gaps"])
+    return Dataset(
+        spec,
+        Counter(dropped),
+        spec.sample(records),
+        records,
+        Table(pd.DataFrame(index=rows["index"])),
+    )
+
+
+_BUILDERS: dict[str, Any] = {
+    "array": lambda dtype, shape, content: np.frombuffer(content, dtype).reshape(shape).copy(),
+    "record": lambda name, fields: _RECORDS[name](**fields),
+    "link": lambda name, arguments: _LINKS[name][0](*arguments),
+    "object": lambda kind, state: _STORABLE.get(kind, kind)._from_state(**state),
+    "dataset": _dataset,
+    "tuple": tuple,
+    "module": importlib.import_module,
+    "categorical": pd.Categorical.from_codes,
+    "multi-index": pd.MultiIndex.from_arrays,
+    "range": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
+    "index": lambda values, name, dtype: pd.Index(
+        values, name=name, dtype=dtype, tupleize_cols=False
+    ),
+    "extension": lambda index: index.array,
+    "timestamp": lambda text, zone: (
+        pd.Timestamp(text).tz_convert(zone) if zone else pd.Timestamp(text)
+    ),
+    "interval": pd.Interval,
+    "distribution": lambda name, arguments, options: getattr(stats, name)(*arguments, **options),
+    "pickle": pickle.loads,
+}
