@@ -419,7 +419,7 @@ def _log_logistic(z: Array, order: int) -> list[Array]:
     parts = [np.minimum(z, 0) - np.log1p(odds)]
     if order >= 1:
         larger = 1 / (1 + odds)
-        parts.append(np.maximum(odds, z < 0) * larger)
+        parts.append(np.exp(np.minimum(-z, 0)) * larger)
     if order == 2:
         parts.append(-odds * larger * larger)
     return parts

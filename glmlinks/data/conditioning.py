@@ -28,15 +28,11 @@ def examine(design: Design, sample: Sample, equation: int, outcome: int | None) 
             matrix = matrix[block.trials(outcome) > 0]
         return np.column_stack([matrix, np.ones(len(matrix))])
 
-    def gram(block: Sample) -> Array:
-        matrix = columns(block)
-        return matrix.T @ matrix
-
     # Columns that are clearly independent in some rows are so in all.
     intercept = [part.start for part in design.parts if not part.factors]
     others = slice(-1 if intercept else None)
     for rows in filter(None, [sample.thinned, sample]):
-        products = rows.sum(gram)
+        products = rows.sum(lambda block: linalg.gram(columns(block)))
         if not np.isfinite(products).all():
             name = design.all_names[np.argmax(~np.isfinite(products.diagonal()))]
             raise ValueError(f"{name} holds values too large to square. Rescale it.")

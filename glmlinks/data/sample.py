@@ -269,7 +269,7 @@ class Sample:
 
     @functools.cached_property
     def _group_rows(self) -> list[slice | Array]:
-        return self._whole_groups(self._block_size // 4)
+        return self._whole_groups(self._block_size // 2)
 
     @functools.cached_property
     def _only_block(self) -> Sample | None:

@@ -16,6 +16,7 @@ from glmlinks.data.columns import Cleaned, Table
 from glmlinks.data.design import Design, design_of_columns
 from glmlinks.data.expressions import Expression, Scope
 from glmlinks.numerics import Array
+from glmlinks.numerics.linalg import row_sum
 from glmlinks.numerics.parallel import parallel_map, row_slices
 
 
@@ -197,7 +198,8 @@ def read_matrix(given: Any) -> tuple[Array, list[Cleaned], int | None]:
 
     def inspect(rows: slice) -> Array:
         block = matrix[rows]
-        return np.append((block[:, candidates] == 1).all(axis=0), np.isfinite(block.sum()))
+        is_finite = np.isfinite(row_sum(np.ones(len(block)), block)).all()
+        return np.array([*((block[:, j] == 1).all() for j in candidates), is_finite])
 
     slices = row_slices(len(matrix), 2**19 // max(matrix.shape[1], 1))
     *is_one, is_finite = np.all(list(parallel_map(inspect, slices)), axis=0)

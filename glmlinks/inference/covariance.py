@@ -11,7 +11,7 @@ from glmlinks.data.sample import Sample, weigh
 from glmlinks.inference.likelihood import Kernel, Likelihood
 from glmlinks.numerics import Array
 from glmlinks.numerics.jet import Jet
-from glmlinks.numerics.linalg import inverse_within
+from glmlinks.numerics.linalg import gram, inverse_within
 
 COVARIANCE_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "robust", "cluster")
 _LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
@@ -80,7 +80,7 @@ def _meat(
     frequency = block.unit_frequency
     scaled = weigh(block.per_unit(block.sampling), scores.T)
     scaled = scaled if frequency is None else scaled * np.sqrt(frequency)
-    return scaled @ scaled.T, weigh(frequency, _informative(block)).sum()
+    return gram(scaled.T), weigh(frequency, _informative(block)).sum()
 
 
 class Hat(NamedTuple):

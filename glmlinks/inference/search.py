@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,6 +26,10 @@ class Controls:
     hessian: Array | None = None
     #: Whether to look for other maxima, where there may be some.
     explores: bool = True
+    #: Whether the maximum of a miniature of the sample will do.
+    is_rough: bool = False
+    #: Ends the search, unconverged, at a point where it is true.
+    until: Callable[[Array], bool] = lambda theta: False
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +106,17 @@ def search(
         tol=controls.tol,
         maxiter=controls.maxiter,
         max_step=np.repeat([np.inf, 1.5], [first, len(scalars)]),
-        escaped=lambda theta: bool(((theta[first:] < low) | (theta[first:] > high)).any()),
+        escaped=lambda theta: (
+            controls.until(theta)
+            or bool(scalars and ((theta[first:] < low) | (theta[first:] > high)).any())
+        ),
     )
     free = np.eye(len(start)) if free is None else free
-    if not scalars or found.iterations >= controls.maxiter < Controls.maxiter:
+    if (
+        not scalars
+        or controls.until(found.point)
+        or found.iterations >= controls.maxiter < Controls.maxiter
+    ):
         return found, free
     variances = inverse_within(-found.hessian, free).diagonal()
     for i in sorted(range(first, len(start)), key=lambda i: -abs(found.point[i])):

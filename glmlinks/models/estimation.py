@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -78,6 +79,8 @@ def climb(
         rough, held = _best([search(miniature, family.scalars, s, _ROUGH, free) for s in starts])
         # A miniature can end on a boundary that the whole sample would leave.
         if rough.converged and held.shape[1] == (len(held) if free is None else free.shape[1]):
+            if controls.is_rough:
+                return Estimate.of(rough, held)
             if explores:
                 # Its weights make the miniature look some forty times as precise as it is.
                 rough, explores = _explore(miniature, family.scalars, rough, held, 4.0)
@@ -115,7 +118,8 @@ def _explore(
         covariance = inverse_within(-best.hessian, free)
         jump = square_root(covariance) @ rng.standard_normal(len(free)) * reach * (3, 6)[misses % 2]
         jump[first:] = np.clip(jump[first:], -1, 1) * free[first:].any(axis=1)
-        found, held = search(objective, scalars, best.point + jump, _PROBE, free)
+        probe = replace(_PROBE, until=functools.partial(_is_near, best, reach))
+        found, held = search(objective, scalars, best.point + jump, probe, free)
         gap, misses = found.value - best.value, misses + 1
         if (
             found.converged
@@ -125,6 +129,11 @@ def _explore(
             is_multimodal = True
             best, misses = (found, 0) if gap > 0 else (best, misses)
     return best, is_multimodal
+
+
+def _is_near(best: Maximum, reach: float, theta: Array) -> bool:
+    """Whether a search has come back to within `reach` standard errors of a known maximum."""
+    return bool((best.point - theta) @ best.hessian @ (theta - best.point) < reach**2)
 
 
 def _best(searches: list[tuple[Maximum, Array]]) -> tuple[Maximum, Array]:

@@ -18,7 +18,7 @@ from glmlinks.data.sample import Sample
 from glmlinks.inference.likelihood import Likelihood
 from glmlinks.inference.search import Controls, Estimate
 from glmlinks.numerics import Array
-from glmlinks.numerics.linalg import solve_positive, weighted_cross
+from glmlinks.numerics.linalg import row_sum, solve_positive, weighted_cross
 from glmlinks.numerics.newton import Evaluation
 from glmlinks.numerics.parallel import row_slices
 
@@ -99,7 +99,7 @@ class _Terms:
         _, slope, adjustment = (trials * factor for factor in self.factors(index))
         white = whitener @ matrix.T
         variance = np.einsum("pn,pn->n", white, white)
-        score = (weights * rows.first[0] + half * variance * adjustment) @ matrix
+        score = row_sum(weights * rows.first[0] + half * variance * adjustment, matrix)
         if order == 1:
             return score, None, None, None
         step = 1e-5 * self.kernel.family.links[0].width

@@ -15,6 +15,7 @@ from glmlinks.links import Link, StudentT, link_log_probability
 from glmlinks.numerics import Array, Numeric, hermite
 from glmlinks.numerics.chain import Chain
 from glmlinks.numerics.jet import Jet, compose
+from glmlinks.numerics.linalg import gram
 from glmlinks.numerics.scalars import POSITIVE, Scalar
 
 #: Predictions have no fit to check their error, so they get enough points for about 1e-7.
@@ -123,12 +124,18 @@ class Integral:
             self.sizes = np.diff(self.starts, append=self.rows)
             shape = (*shape[:-1], len(self.starts))
         self.steps, crowds = self._steps()
-        nodes = hermite.adapt(self._integrand, shape, self.steps, crowds, points)
+        self.location = hermite.locate(self._integrand, shape, self.steps, crowds)
+        self.use(points)
+
+    def use(self, points: int) -> None:
+        """Integrate with so many points."""
+        nodes, needs_rise = hermite.nodes(*self.location, points), bool(self.steps.any())
         self.z = nodes.points
-        self.terms = self.conditional(self.sigma * self.z, max(self.order, int(self.steps.any())))
+        self.terms = self.conditional(self.sigma * self.z, max(self.order, needs_rise))
+        vars(self).pop("rise", None)
         log_g = self.total([term.value for term in self.terms])
         self.log, self.shares = hermite.integrate(
-            nodes, log_g, self.rise if self.steps.any() else None, self.steps
+            nodes, log_g, self.rise if needs_rise else None, self.steps
         )
 
     def total(self, values: Sequence[Array]) -> Array:
@@ -209,7 +216,7 @@ class Integral:
             root > 0, scores * (root if weights is None else root * np.sqrt(weights)[:, None]), 0.0
         )
         mean, flat = np.einsum("pgq,gq->pg", scores, root), scores.reshape(len(scores), -1)
-        return flat @ flat.T - mean @ mean.T
+        return gram(flat.T) - gram(mean.T)
 
     def conditional(self, intercepts: Array, order: int) -> list[Jet]:
         """For each outcome, each row's log-probability at its unit's intercept."""
@@ -219,10 +226,10 @@ class Integral:
             return [SingleIndex(self.links[0]).loglike(jets, [], self.block)]
         return list(map(link_log_probability, self.links, jets, self.signs))
 
-    def _integrand(self, z: Array, order: int) -> list[Array]:
-        terms = self.conditional(self.sigma * z, order)
+    def _integrand(self, z: Array) -> tuple[Array, Array]:
+        terms = self.conditional(self.sigma * z, 2)
         rise = self.sigma * self.total([term.first[0] for term in terms])
-        return [z, rise, self.sigma**2 * self.total([term.second[0, 0] for term in terms])]
+        return rise, self.sigma**2 * self.total([term.second[0, 0] for term in terms])
 
     def _steps(self) -> tuple[Array, Array]:
         """The units whose probability is a step that is sharp beside sigma, and their trials."""
@@ -233,12 +240,14 @@ class Integral:
                 sum((side * np.asarray(sign) > 0) * 1.0 for sign in self.signs) for side in (1, -1)
             )
         direction, crowds = (lost == 0) * 1.0 - (won == 0), np.maximum(won + lost, 1)
+        if not (direction.any() and all(link.log_concave for link in self.links)):
+            return 0 * direction, crowds
         # The step is the distribution of the most extreme of the unit's errors.
         sizes, kinds = np.unique(direction * crowds, return_inverse=True)
         tails = -np.expm1(np.log([[0.25], [0.75]]) / np.maximum(np.abs(sizes), 1))
         widths = np.abs(np.diff(self.links[0](np.where(sizes > 0, 1 - tails, tails)), axis=0))[0]
         is_sharp = self.sigma > widths[kinds.reshape(np.shape(direction))]
-        return direction * (is_sharp & all(link.log_concave for link in self.links)), crowds
+        return direction * is_sharp, crowds
 
 
 def _mean(shares: Array, values: Array) -> Array:

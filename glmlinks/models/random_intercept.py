@@ -219,8 +219,12 @@ class RandomInterceptModel(Model, stored_as="random-intercept"):
 
     def _refined(self, estimate: Any, controls: Controls) -> Estimate:
         """Fit roughly, choose the points there, fit, and go on while more points disagree."""
-        rough = replace(controls, tol=1e-2, maxiter=min(controls.maxiter, 10), explores=False)
-        found, rung = estimate(self.clone(points=POINTS[1]), rough), 0
+        rough = replace(
+            controls, tol=1e-2, maxiter=min(controls.maxiter, 10), explores=False, is_rough=True
+        )
+        found, rung = estimate(self.clone(points=POINTS[1]), rough), 1
+        # The last Newton step is still taken, and a finer tolerance is lost in the quadrature.
+        controls = replace(controls, tol=max(controls.tol, 1e-6))
         likelihood = self._likelihood(found.separation)
         guide = likelihood.thinned or likelihood
         while True:
@@ -229,7 +233,13 @@ class RandomInterceptModel(Model, stored_as="random-intercept"):
             start = np.append(found.theta[:-1], np.clip(found.theta[-1], -2.5, 5))
             before, found = (
                 found,
-                estimate(self.clone(points=POINTS[rung]), replace(controls, start=start)),
+                estimate(
+                    self.clone(points=POINTS[rung]),
+                    replace(
+                        controls,
+                        start=start,
+                    ),
+                ),
             )
             found = replace(found, iterations=before.iterations + found.iterations)
             error, guide = _disagreement(likelihood, found.theta, rung), likelihood
@@ -290,13 +300,13 @@ class RandomInterceptModel(Model, stored_as="random-intercept"):
 
 def _disagreement(likelihood: Likelihood, theta: Array, rung: int) -> float:
     """How far the log-likelihood moves from one rule to the next, even if errors cancel."""
-    kernels = [
-        replace(likelihood.kernel, family=RandomIntercept(likelihood.family.links, points))
-        for points in POINTS[rung : rung + 2]
-    ]
+    family = RandomIntercept(likelihood.family.links, POINTS[rung])
 
     def gaps(block: Sample) -> Array:
-        gap = kernels[0].units(block, theta) - kernels[1].units(block, theta)
+        integral = family.integral(*likelihood.coordinates.jets(block, theta, 0)[1:], block)
+        coarse = integral.log
+        integral.use(POINTS[rung + 1])
+        gap = coarse - integral.log
         return np.array([weigh(block.unit_weights, power).sum() for power in (gap, gap * gap)])
 
     total, squares = likelihood.summed.sum(gaps, units=True) / likelihood.sample.totals.mean_weight

@@ -10,7 +10,7 @@ import numpy as np
 
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.jet import Jet
-from glmlinks.numerics.linalg import weighted_cross
+from glmlinks.numerics.linalg import row_sum, weighted_cross
 
 _ONE = np.ones((1, 1))
 
@@ -52,7 +52,7 @@ class Chain:
         for key, slope in jet.first.items():
             slope = _weighted(slope, jet, weights)
             for matrix, positions in self.pieces[key]:
-                total[..., positions] += _condensed(slope, len(matrix)) @ matrix
+                total[..., positions] += row_sum(_condensed(slope, len(matrix)), matrix)
         return total
 
     def hessian(self, jet: Jet, weights: Array | None) -> Array:
@@ -64,9 +64,9 @@ class Chain:
                 if len(left) == len(right):
                     block = weighted_cross(left, _condensed(curvature, len(left)), right)
                 elif len(right) == 1:
-                    block = (curvature @ left)[..., None] * right
+                    block = row_sum(curvature, left)[..., None] * right
                 else:
-                    block = left.T * (curvature @ right)[..., None, :]
+                    block = left.T * row_sum(curvature, right)[..., None, :]
                 total[..., rows, columns] += block
                 if k != m:
                     total[..., columns, rows] += block.mT

@@ -8,7 +8,7 @@ follows it. Such a group is integrated by parts: G' is a bump, as are all deriva
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +16,8 @@ from scipy import special
 
 from glmlinks.numerics import Array, student
 
-#: From z and an order: log G and that many derivatives in z, for each group.
-Integrand = Callable[[Array, int], Sequence[Array]]
+#: From z to the first two derivatives of log G, for each group.
+Integrand = Callable[[Array], tuple[Array, Array]]
 
 
 class Nodes(NamedTuple):
@@ -33,10 +33,16 @@ def _rule(count: int) -> tuple[Array, Array]:
     return points, np.log(weights) + points**2 / 2
 
 
-def adapt(
-    integrand: Integrand, shape: tuple[int, ...], steps: Array, crowds: Array, count: int
-) -> Nodes:
-    """Centre and scale `count` points on each group's integrand.
+def nodes(mode: Array, spread: Array, count: int) -> Nodes:
+    """`count` points for each group, centred and scaled on its integrand."""
+    points, log_weights = (part.reshape(-1, *[1] * mode.ndim) for part in _rule(count))
+    return Nodes(mode + spread * points, log_weights + np.log(spread))
+
+
+def locate(
+    integrand: Integrand, shape: tuple[int, ...], steps: Array, crowds: Array
+) -> tuple[Array, Array]:
+    """The mode and the spread of each group's integrand.
 
     Parameters
     ----------
@@ -47,16 +53,17 @@ def adapt(
         1 or -1 for a group to integrate by parts, as G rises or falls; else 0.
     crowds : ndarray
         How many factors each group's G has.
-    count : int
     """
     mode, low, high = np.zeros(shape), np.full(shape, -np.inf), np.full(shape, np.inf)
     previous, reach = np.full(shape, np.inf), 1.0
     for _ in range(100):
         slope, curvature = _slope_and_curvature(integrand, mode, steps, crowds)
         low, high = np.where(slope > 0, mode, low), np.where(slope < 0, mode, high)
-        move = np.nan_to_num(slope / curvature, nan=np.nan)
+        move = slope / curvature
         move = np.clip(np.where(np.isnan(move), np.sign(slope) * reach, move), -reach, reach)
-        settled = ~(np.abs(move) * np.sqrt(curvature) > 1e-2) & (curvature < np.inf)
+        settled = ~(np.abs(move) * np.sqrt(curvature) > 0.03) & (curvature < np.inf)
+        if settled.all():
+            return mode + move, curvature**-0.5
         # Newton's step crawls down an exponential wall, and can overshoot a bend.
         is_slow = ~settled & (np.abs(move) > 0.5 * np.abs(previous))
         is_out = ~settled & ((mode + move <= low) | (mode + move >= high))
@@ -64,18 +71,13 @@ def adapt(
         move = np.where(is_slow & ~has_bracket, np.clip(2 * previous, -reach, reach), move)
         previous = np.where((is_slow | is_out) & has_bracket, (low + high) / 2 - mode, move)
         mode, reach = mode + previous, 2 * reach
-        if settled.all():
-            break
-    points, log_weights = (part.reshape(-1, *[1] * len(shape)) for part in _rule(count))
-    spread = curvature**-0.5
-    z = mode + spread * points
-    return Nodes(z, log_weights + np.log(spread))
+    return mode, curvature**-0.5
 
 
 def _slope_and_curvature(
     integrand: Integrand, z: Array, steps: Array, crowds: Array
 ) -> tuple[Array, Array]:
-    _, rise, bend = integrand(z, 2)
+    rise, bend = integrand(z)
     slope, curvature = rise - z, 1 + np.maximum(-bend, 0)
     if steps.any():
         _, hazard, hazard_bend = student.log_cdf(-steps * z, np.inf, 2)

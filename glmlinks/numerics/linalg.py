@@ -11,15 +11,31 @@ from glmlinks.numerics import Array
 ALIASING_TOLERANCE = 1e-11
 
 
+def row_sum(weights: Array, matrix: Array) -> Array:
+    """``weights @ matrix``. That operator keeps the GIL when its result is small; this does not."""
+    if weights.ndim > 1:
+        return weights @ matrix
+    # `dot` would copy a block of a matrix that is stored by columns.
+    return np.dot(weights, matrix) if matrix.flags.forc else np.einsum("n,np->p", weights, matrix)
+
+
 def weighted_cross(left: Array, weights: Array, right: Array) -> Array:
     """``left.T @ diag(weights) @ right``, for each leading row of `weights` if it has any."""
-    if left is right and weights.ndim == 1 and weights.max(initial=0) <= 0:
+    if weights.ndim > 1:
+        return (left.T * weights[..., None, :]) @ right
+    if left is right and weights.max(initial=0) <= 0:
         # The product of a matrix with itself takes half the work.
-        scaled = left.T * np.sqrt(-weights)
-        return -(scaled @ scaled.T)
-    if left.shape[1] > right.shape[1]:
-        return weighted_cross(right, weights, left).mT
-    return (left.T * weights[..., None, :]) @ right
+        return -gram(left * np.sqrt(-weights)[:, None])
+    return (
+        np.dot(left.T, right * weights[:, None])
+        if left.flags.forc
+        else np.dot(left.T * weights, right)
+    )
+
+
+def gram(matrix: Array) -> Array:
+    """``matrix.T @ matrix``, without the GIL."""
+    return np.dot(matrix.T, matrix)
 
 
 def unit_diagonal(matrix: Array) -> tuple[Array, Array]:

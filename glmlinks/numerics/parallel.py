@@ -78,16 +78,14 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> I
     with serial_blas:
         if len(items) < 2 or hasattr(_this_thread, "is_worker") or thread_count() == 1:
             yield from map(quietly, items)
-            return
-        pool = ThreadPoolExecutor(
-            min(thread_count(), len(items)),
-            initializer=setattr,
-            initargs=(_this_thread, "is_worker", True),
-        )
-        try:
-            yield from pool.map(quietly, items)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        else:
+            yield from _pool(os.getpid(), thread_count()).map(quietly, items)
+
+
+@functools.cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(threads, "glmlinks", setattr, (_this_thread, "is_worker", True))
 
 
 def add(left: Any, right: Any) -> Any:

@@ -73,18 +73,19 @@ def cdf(t: Array, df: float, floor: float = 0.01) -> Array:
 def log_cdf(t: Array, df: float, order: int = 0) -> list[Array]:
     """The log of the distribution function, followed by `order` derivatives."""
     tail = cdf(-np.abs(t), df)
-    lower = t < 0
-    probability = np.where(lower, tail, 1 - tail)
-    result = [np.where(lower, np.log(tail), np.log1p(-tail))]
+    # Arithmetic stands in for `where`, which is slow on a condition that follows no pattern.
+    upper = (t >= 0) * 1.0
+    probability = np.abs(upper - tail)
+    result = [np.log(probability) + (np.abs(upper - probability) - tail) / probability]
     if order >= 1:
         result.append(np.exp(log_density(t, df)) / probability)
     if order == 2:
         result.append(result[1] * (log_density_slope(t, df) - result[1]))
-    far = t < (-5 if df > 12 else -1e15)
-    if far.any():
+    far = np.flatnonzero(t < (-5 if df > 12 else -1e15))
+    if len(far):
         result = [np.asarray(part) for part in result]
-        for part, accurate in zip(result, _far_log_cdf(-t[far], df), strict=False):
-            part[far] = accurate
+        for part, accurate in zip(result, _far_log_cdf(-np.take(t, far), df), strict=False):
+            part.put(far, accurate)
     return result
 
 

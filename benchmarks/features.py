@@ -1,0 +1,340 @@
+"""Every public feature at three sizes, and fits to data of awkward shapes."""
+
+import pickle
+import re
+import subprocess
+import sys
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+
+import glmlinks as gl
+from benchmarks import targets
+from benchmarks.common import (
+    as_frame,
+    binary,
+    correlated,
+    grouped,
+    peak_megabytes,
+    print_header,
+    print_row,
+    seconds,
+    timed,
+)
+
+
+class Case:
+    """Ten predictors, with a response of each kind, through one interface."""
+
+    def __init__(self, rows, by_formula):
+        self.rows, self.by_formula = rows, by_formula
+        self.y, self.x, self.groups = grouped(rows, 10, rows // 10, seed=5)
+        self.many = correlated(rows, 10, outcomes=3, seed=5)[0]
+        rng = np.random.default_rng(5)
+        chance = gl.links.Logit().inverse(self.x[:, 1] / 2 + rng.normal(0, 0.5, rows))
+        won = rng.binomial(12, chance)
+        self.counts = np.column_stack([won, 12 - won])
+        more = {"y": self.y, "g": self.groups, "s": won, "f": 12 - won}
+        self.frame, self.right = as_frame(self.many, self.x, **more)
+
+    def model(self, kind, left="y", **options):
+        if self.by_formula:
+            return kind.from_formula(f"{left} ~ {self.right}", self.frame, **options)
+        responses = {"y": self.y, "cbind(s, f)": self.counts, "y1 + y2": self.many[:, :2]}
+        return kind(responses.get(left, self.many), self.x, **options)
+
+    def two_equations(self, observed):
+        frame = self.frame.assign(z=self.frame["y1"] * self.frame["y2"])
+        left = ("z", "z") if observed == "product" else ("y1", "y2")
+        cause = " + y1" if observed == "both" else ""
+        formulas = [f"{left[0]} ~ {self.right} - x1", f"{left[1]} ~ {self.right} - x2{cause}"]
+        return gl.biprobit(formulas, frame, observed=observed)
+
+    def peer(self, kind, **options):
+        if self.by_formula:
+            return getattr(smf, kind.lower())(f"y ~ {self.right}", self.frame, **options)
+        return getattr(sm, kind)(self.y, self.x, **options)
+
+    @property
+    def new(self):
+        return self.frame if self.by_formula else self.x
+
+    @cached_property
+    def fit(self):
+        return self.model(gl.BinomialModel).fit()
+
+    @cached_property
+    def joint(self):
+        return self.model(gl.BivariateModel, "y1 + y2").fit()
+
+    @cached_property
+    def mixed(self):
+        return self.model(gl.RandomInterceptModel, groups=self.groups).fit()
+
+    @cached_property
+    def posterior(self):
+        return gl.bayes.sample(self.fit, seed=1, progress=False)
+
+    @cached_property
+    def theirs(self):
+        return self.peer("Logit").fit(disp=0)
+
+    def fresh(self):
+        """The fit without anything that it has remembered."""
+        fit = self.fit
+        return type(fit)(fit.model, fit._estimate, fit._settings, {"covariance": fit._covariance})
+
+    def their_fresh(self):
+        self.theirs._cache.clear()
+        return self.theirs
+
+
+def _cluster(case):
+    return {"cov_type": "cluster", "cov_kwds": {"groups": case.groups}}
+
+
+def _auc(case):
+    from sklearn.metrics import roc_auc_score
+
+    return roc_auc_score(case.y, case.their_fresh().predict())
+
+
+def _ridge(case):
+    from sklearn.linear_model import LogisticRegression
+
+    scaled = (case.x[:, 1:] - case.x[:, 1:].mean(axis=0)) / (
+        deviations := case.x[:, 1:].std(axis=0)
+    )
+    return LogisticRegression(C=1.0, tol=1e-8).fit(scaled, case.y).coef_[0] / deviations
+
+
+def _summary_llnull(results):
+    results.summary().as_text()
+    return results.llnull
+
+
+B = gl.BinomialModel
+# Each feature: ours, the best Python peer's if there is one, and the most rows to try.
+FEATURES = {
+    "logit fit": (lambda c: c.model(B).fit().bse, lambda c: c.peer("Logit").fit(disp=0).bse),
+    "probit fit": (
+        lambda c: c.model(B, link="probit").fit().bse,
+        lambda c: c.peer("Probit").fit(disp=0).bse,
+    ),
+    "t8 fit": (lambda c: c.model(B, link="t8").fit().bse,),
+    "HC0 fit": (
+        lambda c: c.model(B).fit(cov_type="HC0").bse,
+        lambda c: c.peer("Logit").fit(disp=0, cov_type="HC0").bse,
+    ),
+    "HC3 fit": (lambda c: c.model(B).fit(cov_type="HC3").bse,),
+    "clustered fit": (
+        lambda c: c.model(B).fit(**_cluster(c)).bse,
+        lambda c: c.peer("Logit").fit(disp=0, **_cluster(c)).bse,
+    ),
+    "quasi-binomial fit": (
+        lambda c: c.model(B, "cbind(s, f)").fit(scale="X2").params,
+        lambda c: sm.GLM(c.counts, c.x, sm.families.Binomial()).fit(scale="X2").params,
+    ),
+    "Firth probit fit": (lambda c: c.model(B, link="probit").fit_regularized("firth").bse,),
+    "Cauchy prior fit": (lambda c: c.model(B).fit_regularized("cauchy").bse,),
+    "ridge fit": (
+        lambda c: np.asarray(c.model(B).fit_regularized("ridge", alpha=1).params)[1:],
+        _ridge,
+    ),
+    "linear fit": (
+        lambda c: c.model(gl.LinearProbabilityModel).fit().bse,
+        lambda c: c.peer("OLS").fit(cov_type="HC1").bse,
+    ),
+    "beta-binomial fit": (lambda c: c.model(gl.BetaBinomialModel, "cbind(s, f)").fit().bse,),
+    "heteroskedastic fit": (
+        lambda c: (
+            c.model(
+                gl.HeteroskedasticModel,
+                **({"scale_formula": "~ x1"} if c.by_formula else {"exog_scale": c.x[:, 1]}),
+            )
+            .fit()
+            .bse
+        ),
+    ),
+    "bivariate probit fit": (lambda c: c.model(gl.BivariateModel, "y1 + y2").fit().bse,),
+    "bivariate Frank fit": (
+        lambda c: c.model(gl.BivariateModel, "y1 + y2", copula="frank").fit().bse,
+    ),
+    "recursive fit": (lambda c: c.two_equations("both").fit().bse,),
+    "selection fit": (lambda c: c.two_equations("selection").fit().bse,),
+    "product fit": (lambda c: c.two_equations("product").fit().bse,),
+    "random-intercept fit": (
+        lambda c: c.model(gl.RandomInterceptModel, groups=c.groups).fit().bse,
+    ),
+    "trivariate probit fit": (
+        lambda c: c.model(gl.MultivariateProbit, "y1 + y2 + y3").fit().bse,
+        None,
+        10**5,
+    ),
+    "separation check": (lambda c: gl.detect_separation(c.model(B)).kind,),
+    "summary": (lambda c: _summary_llnull(c.fresh()), lambda c: _summary_llnull(c.their_fresh())),
+    "predict": (lambda c: c.fit.predict(c.new), lambda c: c.theirs.predict(c.new)),
+    "prediction intervals": (
+        lambda c: c.fit.get_prediction(c.new).conf_int(),
+        lambda c: c.theirs.get_prediction(c.new).conf_int(),
+    ),
+    "average effects": (
+        lambda c: c.fit.get_margeff().margeff_se,
+        lambda c: c.theirs.get_margeff().margeff_se,
+    ),
+    "effects at the mean": (
+        lambda c: c.fit.get_margeff("mean").margeff_se,
+        lambda c: c.theirs.get_margeff("mean").margeff_se,
+    ),
+    "joint effects": (lambda c: c.joint.get_margeff(which="all").margeff,),
+    "population-averaged effects": (lambda c: c.mixed.get_margeff().margeff,),
+    "contrast": (lambda c: c.fit.contrast({"x1": 1}, {"x1": 0}, "ratio").estimate,),
+    "fit statistics": (lambda c: c.fresh().fit_statistics(),),
+    "confusion matrix": (lambda c: c.fresh().pred_table(), lambda c: c.their_fresh().pred_table()),
+    "ROC area": (lambda c: c.fresh().roc().auc, _auc),
+    "Hosmer-Lemeshow": (lambda c: c.fresh().hosmer_lemeshow(),),
+    "deviance residuals": (lambda c: c.fresh().resid_dev, lambda c: c.their_fresh().resid_dev),
+    "leverage": (
+        lambda c: c.fit.get_influence().hat_matrix_diag,
+        lambda c: c.theirs.get_influence().hat_matrix_diag,
+    ),
+    "LR tests of terms": (lambda c: c.fit.lr_test_terms(),),
+    "profile intervals": (lambda c: c.fit.conf_int(method="profile"),),
+    "link test": (lambda c: c.fit.link_test(),),
+    "simulate": (lambda c: c.fit.simulate(1),),
+    "pickle and load": (lambda c: pickle.loads(pickle.dumps(c.fit)),),
+    "compare_links": (lambda c: gl.compare_links(c.fit),),
+    "10 splits": (lambda c: gl.compare_links(c.fit, splits=10, seed=1, progress=False),),
+    "profile_link": (lambda c: gl.profile_link(c.fit, gl.links.ArandaOrdaz),),
+    "posterior": (lambda c: gl.bayes.sample(c.fit, seed=1, progress=False),),
+    "DIC and Bayes factor": (
+        lambda c: (c.posterior.dic(), c.posterior.log_marginal_likelihood()),
+        None,
+        10**5,
+    ),
+    "WAIC": (lambda c: c.posterior.waic(), None, 10**5),
+}
+
+
+def _measure(ours, theirs, case):
+    ours(case)  # builds whatever the feature starts from
+    took, answer = timed(lambda: ours(case), budget=0.4)
+    if theirs is None:
+        return seconds(took)
+    theirs(case)
+    peer, expected = timed(lambda: theirs(case), budget=0.4)
+    agrees = np.allclose(np.asarray(answer), np.asarray(expected), rtol=1e-4, atol=1e-6)
+    return f"{seconds(took)} ({peer / took:.2g}x{'' if agrees else ', DISAGREE'})"
+
+
+def every_feature(pattern, sizes):
+    command = [sys.executable, "-c"]
+    imports = [
+        timed(lambda n=n: subprocess.run([*command, f"import {n}"]))[0]
+        for n in ("glmlinks", "statsmodels.formula.api")
+    ]
+    print(
+        f"\nimport glmlinks: {seconds(imports[0])}; import statsmodels.formula.api: {seconds(imports[1])}"
+    )
+    cases = [Case(rows, by_formula) for rows in sizes for by_formula in (True, False)]
+    names = [f"{case.rows:,}, {'formula' if case.by_formula else 'arrays'}" for case in cases]
+    print_header("Feature", *names, "Peak memory / design")
+    for name, (ours, theirs, most) in (
+        (n, (*f, *(None, np.inf)[len(f) - 1 :])) for n, f in FEATURES.items()
+    ):
+        if re.search(pattern, name):
+            tried = [case for case in cases if case.rows <= most]
+            cells = [_measure(ours, theirs, case) for case in tried]
+            largest = tried[-2]
+            memory = peak_megabytes(lambda: ours(largest)) / (largest.x.nbytes / 1e6)  # noqa: B023
+            print_row(name, *cells, *[""] * (len(cases) - len(tried)), f"{memory:.2f}")
+
+
+def _sorted_by_response():
+    y, x = binary(10**6, 20, seed=7)
+    order = np.argsort(y, kind="stable")
+    return targets.array_fit(y[order], x[order], "logit")
+
+
+def _many_levels():
+    frame, right = as_frame(*binary(200_000, 5, seed=8))
+    shares = 1 / np.arange(5, 205)
+    frame["level"] = np.random.default_rng(8).choice(200, len(frame), p=shares / shares.sum())
+    return targets.formula_fit(frame, f"y ~ C(level) + {right}")
+
+
+def _separated_million():
+    y, x = binary(10**6, 20, seed=9)
+    x[:, -1] = y * (np.arange(len(y)) % 50 == 0)
+    return timed(lambda: gl.BinomialModel(y, x).fit().llf), {}
+
+
+def _alone(model):
+    return timed(lambda: model().fit().llf), {}
+
+
+def _huge_groups():
+    y, x, groups = grouped(200_000, 10, 8, seed=11)
+    return _alone(lambda: gl.RandomInterceptModel(y, x, groups=groups, link="probit"))
+
+
+def _joint(kind, *arguments, **options):
+    y, x = correlated(*arguments, **options)
+    return _alone(lambda: kind(y, x))
+
+
+def awkward_shapes(pattern, external):
+    shapes = {
+        "logit, 100,000 x 200": lambda: targets.array_fit(*binary(10**5, 200, seed=4), "logit"),
+        "logit, a factor of 200 levels, 200,000 rows": _many_levels,
+        "logit, predictors correlated at 0.99, 1,000,000 x 20": lambda: targets.array_fit(
+            *binary(10**6, 20, seed=5, correlation=0.99), "logit"
+        ),
+        "logit, 1% events, the same size": lambda: targets.array_fit(
+            *binary(10**6, 20, seed=6, intercept=-5.4), "logit"
+        ),
+        "logit, rows sorted by the response": _sorted_by_response,
+        "logit, quasi-separated": _separated_million,
+        "bivariate probit, rho 0.95, 100,000 x 10": lambda: _joint(
+            gl.BivariateModel, 10**5, 10, rho=0.95, seed=10
+        ),
+        "random intercepts, 8 groups of 25,000": _huge_groups,
+        "multivariate probit, 5 outcomes, 10,000 x 5": lambda: _joint(
+            gl.MultivariateProbit, 10**4, 5, 5, seed=12
+        ),
+    }
+    if external:
+        union, health, scotch = (
+            pd.read_csv(Path(external, f"{n}.csv")) for n in ("union", "german_health", "scotch")
+        )
+        terms, visits = "age + grade + not_smsa + south*year", "I(docvis > 0) + I(hospvis > 0)"
+        shapes |= {
+            "union, logit": lambda: targets.formula_fit(union, f"union ~ {terms}"),
+            "union, random intercepts": lambda: _alone(
+                lambda: gl.RandomInterceptModel.from_formula(
+                    f"union ~ {terms}", union, groups="idcode"
+                )
+            ),
+            "german_health, logit": lambda: targets.formula_fit(
+                health, "working ~ female + age + hhinc + hhkids + educ + married"
+            ),
+            "german_health, bivariate probit": lambda: _alone(
+                lambda: gl.biprobit(
+                    f"{visits} ~ female + age + hhinc + hhkids + educ + married", health
+                )
+            ),
+            "scotch, ten brands": lambda: _alone(
+                lambda: gl.MultivariateProbit(scotch.iloc[:, :10])
+            ),
+        }
+    print_header("Data", "glmlinks", "Fastest peer", "Ratio", "Largest difference")
+    for name, workload in shapes.items():
+        if re.search(pattern, name):
+            ours, peer, theirs, gap = targets.race(workload, 1e-3)
+            print_row(
+                name, seconds(ours), *((peer, f"{theirs / ours:.3g}", gap) if gap else ("", "", ""))
+            )
