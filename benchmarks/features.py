@@ -94,7 +94,7 @@ class Case:
 
 
 def _cluster(case):
-    return {"cov_type": "cluster", "cov_kwds": {"groups": case.groups}}
+    return {"cov_type": "cluster", "cov_kwds": {"groups": case.groups, "use_correction": False}}
 
 
 def _auc(case):
@@ -238,7 +238,8 @@ def every_feature(pattern, sizes):
         for n in ("glmlinks", "statsmodels.formula.api")
     ]
     print(
-        f"\nimport glmlinks: {seconds(imports[0])}; import statsmodels.formula.api: {seconds(imports[1])}"
+        f"\nimport glmlinks: {seconds(imports[0])}; "
+        f"import statsmodels.formula.api: {seconds(imports[1])}"
     )
     cases = [Case(rows, by_formula) for rows in sizes for by_formula in (True, False)]
     names = [f"{case.rows:,}, {'formula' if case.by_formula else 'arrays'}" for case in cases]

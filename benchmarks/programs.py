@@ -25,7 +25,12 @@ def gretl(frame, setup, command):
     """The time and the log-likelihood."""
     if not shutil.which("gretlcli"):
         raise ImportError("gretl")
-    script = f'open data.csv --quiet\n{setup}\nset stopwatch\n{command} --quiet\nprintf "RESULT %g %.6f\\n", $stopwatch, $lnl\n'
+    script = f"""open data.csv --quiet
+    {setup}
+    set stopwatch
+    {command} --quiet
+    printf "RESULT %g %.6f\\n", $stopwatch, $lnl
+    """
     return _run(["gretlcli", "-b"], script, frame)
 
 

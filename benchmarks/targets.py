@@ -155,7 +155,7 @@ def random_intercept():
 
 
 def per_thousand(took, draws):
-    """Seconds for 1,000 effective draws of the slowest parameter, and the standardised means."""
+    """Seconds for 1,000 effective draws of the slowest parameter, and the posterior means."""
     least = arviz().ess(np.moveaxis(draws, 2, 0)).min()
     return 1000 * took / least, draws.mean(axis=(0, 1))
 
@@ -205,10 +205,12 @@ def study_rows():
 def bivariate_posterior():
     rows = study_rows()
     code = """x <- kronecker(cbind(1, d$x), diag(2))[, c(1, 3, 2, 4)]
-    took <- system.time(capture.output(fit <- rmvpGibbs(list(p = 2, y = c(rbind(d$y1, d$y2)), X = x),
+    data <- list(p = 2, y = c(rbind(d$y1, d$y2)), X = x)
+    took <- system.time(capture.output(fit <- rmvpGibbs(data,
                                        Mcmc = list(R = 40000, nprint = 0))))[3]
     s <- fit$sigmadraw
-    cat("RESULT", took, t(cbind(fit$betadraw / sqrt(s[, c(1, 1, 4, 4)]), s[, 2] / sqrt(s[, 1] * s[, 4]))), "\\n")"""
+    draws <- cbind(fit$betadraw / sqrt(s[, c(1, 1, 4, 4)]), s[, 2] / sqrt(s[, 1] * s[, 4]))
+    cat("RESULT", took, t(draws), "\\n")"""
 
     def bayesm():
         took, *draws = programs.r(rows, "bayesm", code)
@@ -288,7 +290,7 @@ WORKLOADS = {
 
 
 def race(workload, tolerance):
-    """Our time; and the fastest installed peer, with its time and how far its answer is from ours."""
+    """Our time; and the fastest installed peer, its time, and its answer's distance from ours."""
     (ours, answer), peers = workload()
     runs = []
     for name, peer in peers.items():

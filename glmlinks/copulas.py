@@ -185,8 +185,8 @@ class Clayton(Copula):
 def resolve(copula: Any, links: Sequence[Link]) -> Copula:
     """The copula of that name. None gives the t copula of two equal t links, else the Gaussian."""
     if copula is None:
-        same = isinstance(links[0], StudentT) and links[0].name == links[1].name
-        return Elliptical(links[0].df if same else np.inf)  # type: ignore[attr-defined]
+        first, second = (link.df if isinstance(link, StudentT) else np.inf for link in links)
+        return Elliptical(first if first == second else np.inf)
     name = str(copula).strip().lower()
     if re.fullmatch(r"t\d+(\.\d+)?", name) and float(name[1:]) > 0:
         return Elliptical(float(name[1:]))

@@ -55,7 +55,7 @@ class Density:
         return np.clip(theta, *self._edges)
 
     def logs(self, thetas: Array, bar: Any = None) -> tuple[Array, Array]:
-        """The log-likelihood and the log-density of each of many thetas; -inf for an invalid one."""
+        """The log-likelihood and the log-density of many thetas; -inf for an invalid one."""
         parts = []
         for part in self.in_batches(lambda batch: self.loglike(batch).value, thetas):
             parts.append(part)

@@ -39,7 +39,8 @@ class Evidence:
         return format(self.value, specification) if specification else repr(self)
 
     def __repr__(self) -> str:
-        return f"Log marginal likelihood {self.value:.3f} (Monte Carlo error {self.error:.3f}; {self.method})"
+        error = f"Monte Carlo error {self.error:.3f}"
+        return f"Log marginal likelihood {self.value:.3f} ({error}; {self.method})"
 
 
 def bridge(density: Density, thetas: Array, densities: Array, rng: np.random.Generator) -> Evidence:

@@ -202,7 +202,7 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         axes = np.reshape(plots.panels(2 * len(names), columns=2, size=(4.0, 1.35)), (-1, 2))
         for name, (left, right) in zip(names, axes, strict=True):
             chains = self.draws[name].to_numpy().reshape(self._loglikes.shape)
-            edges = np.linspace(*np.quantile(chains, [0.0005, 0.9995]), 201)
+            edges = np.linspace(np.quantile(chains, 0.0005), np.quantile(chains, 0.9995), 201)
             shown = np.arange(0, chains.shape[1], chains.shape[1] // 500 + 1)
             for i, chain in enumerate(chains):
                 heights = np.histogram(chain, edges)[0] / (len(chain) * (edges[1] - edges[0]))
@@ -222,7 +222,7 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         import arviz
 
         shape = self._loglikes.shape
-        groups = {
+        groups: dict[str, Any] = {
             "posterior": {
                 name: column.to_numpy().reshape(shape) for name, column in self.draws.items()
             },
@@ -279,9 +279,10 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         bulk, tail, r_hat = self._convergence.T
         return (
             f"The chains have not converged: the worst R-hat is {r_hat.max():.3f} (under "
-            f"{diagnostics.MAX_R_HAT} is good), bulk ESS {bulk.min():.0f} ({diagnostics.MIN_BULK_ESS}) "
-            f"and tail ESS {tail.min():.0f} ({diagnostics.MIN_TAIL_ESS}). Raise max_draws, or use a "
-            "tighter prior."
+            f"{diagnostics.MAX_R_HAT} is good), bulk ESS {bulk.min():.0f} "
+            f"({diagnostics.MIN_BULK_ESS}) "
+            f"and tail ESS {tail.min():.0f} ({diagnostics.MIN_TAIL_ESS}). "
+            "Raise max_draws, or use a tighter prior."
         )
 
     def _record_all(self) -> None:

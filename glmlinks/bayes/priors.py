@@ -123,8 +123,9 @@ class LogPrior:
         text = (
             f"each coefficient {distribution_name(self.prior.coef)}"
             if self.prior.coef is not None
-            else f"normal with sd {_COEFFICIENT_SD * self.width:.3g} for the index at the means, and for each "
-            "slope times its column's range (if it has two values) or two sd; wider for correlated columns"
+            else f"normal with sd {_COEFFICIENT_SD * self.width:.3g} for the index at the "
+            "means, and for each slope times its column's range (if it has two values) or two "
+            "sd, made wider for correlated columns"
         )
         return (
             "; ".join([f"Prior: {text}", *dict.fromkeys(map(self._describe, self.scalars))]) + "."

@@ -98,7 +98,8 @@ def sample(
             found = found.extended(sampler.run(chains, min(count, cap - count)))
 
     record = {"sampler": sampler.name, "converged": converged, "seed": int(rng.integers(2**63))}
-    posterior = Posterior(model, prior, *found, {**record, "prior": density.log_prior.describe()})
+    record["prior"] = density.log_prior.describe()
+    posterior = Posterior(model, prior, found.thetas, found.loglikes, found.densities, record)
     if not converged:
         warn(posterior._failure_note, ConvergenceWarning)
     return posterior
@@ -153,5 +154,5 @@ def _run_without_sticking(sampler: Independence, chains: int, count: int) -> Dra
 def _is_good(found: Draws) -> bool:
     """Ranking all draws can take longer than making them, so try every few first."""
     stride = found.loglikes.shape[1] // 600
-    attempts = [found.thetas[:, ::stride]] * (stride > 1) + [found.thetas]
+    attempts = [found.thetas[:, ::stride], found.thetas] if stride > 1 else [found.thetas]
     return any(diagnostics.is_good(diagnostics.convergence(draws)) for draws in attempts)

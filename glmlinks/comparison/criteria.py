@@ -11,7 +11,7 @@ import pandas as pd
 from glmlinks.data.sample import Sample
 from glmlinks.inference.hypotheses import HypothesisTest
 from glmlinks.models.results import Results
-from glmlinks.numerics import Array, linalg
+from glmlinks.numerics import linalg
 
 
 def compare(results: Mapping[str, Results] | Sequence[Results]) -> pd.DataFrame:
@@ -117,12 +117,8 @@ def _why_not_nested(small: Results, large: Results) -> str:
         or ours._no_likelihood != theirs._no_likelihood
     ):
         return "their links differ"
-    if ours.k_extra and (ours.title, ours._facts()[1:]) != (theirs.title, theirs._facts()[1:]):
-        if {ours.title, theirs.title} != {
-            "Bivariate model",
-            "Recursive bivariate model",
-        } or ours._facts() != theirs._facts():
-            return "their kinds of dependence differ"
+    if ours.k_extra and not theirs._extends(ours):
+        return "their kinds of dependence differ"
     if set(ours.family.links) != set(theirs.family.links) or len(ours.spec.equations) > len(
         theirs.spec.equations
     ):
@@ -148,12 +144,7 @@ def _spans(large: Sample, j: int, small: Sample, i: int) -> bool:
     """Whether a spread of rows shows the small design, and its offset, within the large one."""
     rows = slice(None, None, large.size // 20000 + 1)
 
-    def offset(sample: Sample, equation: int) -> Array:
-        return np.zeros(sample.size) + (
-            0 if sample.offsets[equation] is None else sample.offsets[equation]
-        )
-
-    extra = offset(small, i) - offset(large, j)
+    extra = small.offset(i) - large.offset(j)
     matrix = np.column_stack([large.designs[j][rows], small.designs[i][rows], extra[rows]])
     independent = linalg.independent_columns(linalg.triangle(matrix), 1e-7)
     return not independent[large.designs[j].shape[1] :].any()

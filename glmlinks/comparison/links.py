@@ -210,8 +210,8 @@ class LinkComparison(Summarized):
             "The link matters here." if self.matters else "The link makes little difference here."
         )
         rule = (
-            f"Rule: it matters if some link's AIC is over {_AIC_GAP} above the best, or some average "
-            f"effect differs from the best link's by over {_EFFECT_GAP} standard error"
+            f"Rule: it matters if some link's AIC is over {_AIC_GAP} above the best, or some "
+            f"average effect differs from the best link's by over {_EFFECT_GAP} standard error"
             + f", or some test error differs from {self.reference}'s by over {_ERROR_GAP}"
             * bool(self._measures)
         )
@@ -413,13 +413,19 @@ class LinkComparison(Summarized):
         )
         if len(moves):
             (term, link), move = moves.idxmax(), moves.max()
-            text = f"The average effect that moves most is {term} under {link}, by {move:.2f} standard errors."
+            text = (
+                f"The average effect that moves most is {term} under {link}, "
+                f"by {move:.2f} standard errors."
+            )
             findings.append((move > _EFFECT_GAP, text))
         if self._measures:
             differences = self.paired_differences()
             link = differences["statistic"].abs().idxmax()
             change, statistic = differences.loc[link, ["difference", "statistic"]]
-            text = f"The clearest change in test error is {link}'s: {change:+.4f}, or {abs(statistic):.2f} standard errors."
+            text = (
+                f"The clearest change in test error is {link}'s: {change:+.4f}, "
+                f"or {abs(statistic):.2f} standard errors."
+            )
             findings.append((abs(statistic) > _ERROR_GAP, text))
         return findings
 

@@ -26,7 +26,7 @@ from glmlinks.numerics.parallel import serial_blas
 
 @dataclass(frozen=True)
 class _Axis:
-    """A family's shape along a coordinate from 0, its lightest tail, in which profiles are smooth."""
+    """A coordinate for a family's shape: 0 at its lightest tail, and with smooth profiles."""
 
     name: str
     shape: Callable[[float], float]
@@ -151,8 +151,8 @@ class LinkProfile(Summarized):
             Section(["Nested link", "LR statistic", "p-value"], tests, "lrr"),
         ]
         notes = [
-            f"Log-likelihood {self.results.llf:.3f}. The interval is the profile likelihood's. The test "
-            f"of {self.tests.index[0]} allows for its lying on the boundary.",
+            f"Log-likelihood {self.results.llf:.3f}. The interval is the profile likelihood's. "
+            f"The test of {self.tests.index[0]} allows for its lying on the boundary.",
             self.results._estimate.details["shape"]["note"],
         ]
         return Summary(f"Profile likelihood of the {self._family.__name__} link", sections, notes)
@@ -219,7 +219,8 @@ class LinkProfile(Summarized):
             ) / step**2
             rate = (curvature**-0.5 if curvature > 0 else np.nan) / (2 * step)
             shape = {
-                "note": f"Errors allow for the estimated {self._axis.name}; profiles and LR tests of coefficients hold it fixed.",
+                "note": f"Errors allow for the estimated {self._axis.name}; "
+                "profiles and LR tests of coefficients hold it fixed.",
                 "drift": (self._fit(high).theta - self._fit(low).theta) * rate,
                 "links": [self._link(low), self._link(high)],
                 "rate": rate,

@@ -63,10 +63,10 @@ class Population:
 
     def draw(self, seed: np.random.SeedSequence) -> Array:
         """How many of each row's individuals, or of each group, are held out."""
-        method = "count" if self.counts.sum() < 4 * len(self.counts) else "marginals"
+        method: Any = "count" if self.counts.sum() < 4 * len(self.counts) else "marginals"
         return np.random.default_rng(seed).multivariate_hypergeometric(
             self.counts, self.held_out, method=method
-        )  # type: ignore[call-overload]
+        )
 
     def part(self, counts: Array) -> Sample:
         """The sample of so many of each."""

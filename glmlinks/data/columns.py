@@ -121,6 +121,10 @@ def _to_pandas(data: Any) -> pd.DataFrame:
         return data.copy(deep=False)
     if isinstance(data, pd.Series):
         return data.to_frame().T.infer_objects()
+    if hasattr(data, "map_partitions"):
+        raise ValueError(
+            "A Dask DataFrame can be fitted and passed to predict. Here, call .compute() first."
+        )
     if hasattr(data, "get_columns"):  # polars, whose own conversion would need pyarrow
         return pd.DataFrame({column.name: _from_polars(column) for column in data.get_columns()})
     if hasattr(data, "to_pandas"):
@@ -142,7 +146,7 @@ def _from_polars(column: Any) -> Any:
 def clean(values: Any) -> Cleaned:
     """Bring any dtype to a `Column`. Blank text counts as missing."""
     dtype = getattr(values, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not np.ma.is_masked(values):
         array = np.asarray(values, dtype={"b": bool, "f": float}.get(dtype.kind, np.int64))
         with np.errstate(all="ignore"):
             if dtype.kind != "f" or np.isfinite(array.sum()):
@@ -153,7 +157,11 @@ def clean(values: Any) -> Cleaned:
     if kind in ("floating", "mixed-integer-float", "decimal", "empty"):
         return clean(series.where(series.notna(), np.nan).to_numpy(float, na_value=np.nan))
     if kind in ("boolean", "integer"):
-        array = series.to_numpy(bool if kind == "boolean" else np.int64, na_value=0)
+        array = (
+            series.to_numpy(bool, na_value=False)
+            if kind == "boolean"
+            else series.to_numpy(np.int64, na_value=0)
+        )
         return Cleaned(array, _or_none(series.isna().to_numpy()))
     if series.dtype.kind in "mM" or kind == "complex":
         return Cleaned(series.array, _or_none(series.isna().to_numpy()))

@@ -91,7 +91,7 @@ class Dataset:
         return sample.size, *sorted(int(pd.util.hash_array(labels ^ key).sum()) for key in keys)
 
     def per_row(self, function: Callable[[Dataset], Any], names: Sequence[str]) -> Any:
-        """A Series or DataFrame that `function` makes of the dataset, in the user's kind of data."""
+        """The Series or DataFrame that `function` makes, in the user's kind of data."""
         labelled = function(self)
         return labelled if self.spec.is_labelled else labelled.to_numpy()
 

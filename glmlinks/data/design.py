@@ -134,7 +134,7 @@ class Design:
         for factor in self.factors:
             value = values[factor.name] = factor.read(factor.expression.on(records))
             if factor.expression.code:
-                undefined = value < 0 if factor.levels else ~np.isfinite(value).all(axis=1)
+                undefined: Any = value < 0 if factor.levels else ~np.isfinite(value).all(axis=1)
                 undefined = undefined if incomplete is None else undefined & ~incomplete
                 if undefined.any():
                     if strict:

@@ -190,7 +190,9 @@ class _Freezer(ast.NodeTransformer):
         if name in transforms.AGGREGATES and _variables(node):
             whole = self.records.whole(f"{name}() in a formula")
             value = self.part(node).evaluate(whole.columns)
-            return _parse(repr(float(value))) if np.isscalar(value) and np.isreal(value) else node
+            return (
+                _parse(repr(float(value))) if isinstance(value, float | int | np.number) else node
+            )
         is_learner = isinstance(node.func, ast.Name) and name in transforms.LEARNERS
         if is_learner and node.args and name not in self.expression.namespace:
             return self.learn(name, node)

@@ -49,7 +49,7 @@ def read(
         map(str, getattr(data, "columns", []))
     )
     if spec.formula or (by_name and not isinstance(data, np.ndarray | list)):
-        table, vectors, matrices = Table(data), {}, []
+        table, vectors, matrices = Table(data), dict[str, Cleaned](), list[Array]()
     else:
         table, vectors, matrices = _read_arrays(spec, data)
     responses = [source for outcome in spec.outcomes for source in outcome.sources]
@@ -76,7 +76,10 @@ def read(
         is_given = isinstance(value, str) and value in vectors
         return vectors[value] if is_given else table.rowwise(key, value)
 
-    expressions = [f.expression for eq in spec.equations for f in eq.design.factors]
+    factors = [factor for equation in spec.equations for factor in equation.design.factors]
+    for factor in factors:
+        factor.require_rowwise()
+    expressions = [factor.expression for factor in factors]
     expressions += responses * response
     required = required_variables(expressions)
     columns = {

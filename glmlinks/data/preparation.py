@@ -17,7 +17,7 @@ from glmlinks.data.dataset import Dataset, conditioned
 from glmlinks.data.design import Design, design_of_terms
 from glmlinks.data.factors import learn_factors
 from glmlinks.data.messages import check_choice, check_keywords, listing, suggestion, warn
-from glmlinks.data.records import Records, gather
+from glmlinks.data.records import Records, describe_dropped, gather
 from glmlinks.data.response import Outcome, learn_outcome
 from glmlinks.data.sources import Formulas, Source
 from glmlinks.data.specification import Equation, Specification, required_variables, with_missing
@@ -266,8 +266,9 @@ def _read(
 def _require_rows(records: Records) -> Any:
     size, dropped = records.reduce(lambda part: (part.size, part.dropped), add, with_empty=True)
     if not size:
-        reasons = "; ".join(f"{count} {reason}" for reason, count in dropped.items())
-        raise ValueError(f"No rows are left to fit: {reasons or 'the data are empty'}.")
+        raise ValueError(
+            f"No rows are left to fit: {describe_dropped(dropped) or 'the data are empty'}."
+        )
     return dropped
 
 

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from glmlinks.data.columns import Cleaned, Column, numbers
+from glmlinks.data.messages import listing
 from glmlinks.numerics import Array
 
 LABEL_OPTIONS = ("groups", "outcome", "cluster")
+_MISSING = "with missing values"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +53,7 @@ class Records:
         """`function` of the records; of each piece, merged by `combine`, if they are in pieces."""
         return function(self)
 
-    def map(self, function: Callable[[Records], Records]) -> Records:
+    def map(self, function: Callable[[Records], Any]) -> Any:
         """Transform the records, or each of their pieces."""
         return function(self)
 
@@ -64,13 +66,16 @@ class Records:
         if kept.all():
             return self
         rows = np.flatnonzero(kept)
+        columns, options, gaps = (
+            {name: column[rows] for name, column in group.items()}
+            for group in (self.columns, self.options, self.gaps)
+        )
         return Records(
             len(rows),
-            *(
-                {name: column[rows] for name, column in group.items()}
-                for group in (self.columns, self.options, self.gaps)
-            ),
-            positions=rows if self.positions is None else self.positions[rows],  # type: ignore[misc]
+            columns,
+            options,
+            gaps,
+            positions=rows if self.positions is None else self.positions[rows],
             dropped=self.dropped + Counter({reason: self.size - len(rows)}),
         )
 
@@ -103,7 +108,8 @@ def gather(
     counts = {name: count for name, mask in required.items() if (count := np.sum(mask & chosen))}
     if counts and missing != "drop":
         raise ValueError(
-            f"Values are missing in {_counted(counts)}. Fill them in, or pass missing='drop'."
+            f"Values are missing in {listing(counts, 6, quote=False)}. "
+            "Fill them in, or pass missing='drop'."
         )
     records = Records(
         size,
@@ -113,7 +119,10 @@ def gather(
     ).keep(chosen, "outside the subset")
     if counts:
         lost = np.logical_or.reduce(list(required.values()))[chosen]
-        records = records.keep(~lost, f"with missing values ({_counted(counts)})")
+        records = records.keep(~lost, _MISSING)
+        records.dropped.update(
+            {f"{_MISSING} in {name}": int(count) for name, count in counts.items()}
+        )
     rows = slice(None) if records.positions is None else records.positions
     for name, column in everything.items():
         if column.infinite is not None and column.infinite[rows].any():
@@ -178,5 +187,12 @@ def _any(masks: Iterable[Array | None]) -> Array | None:
     return np.logical_or.reduce(present) if present else None
 
 
-def _counted(counts: Mapping[str, int]) -> str:
-    return ", ".join(list(counts)[:6]) + (", ..." if len(counts) > 6 else "")
+def describe_dropped(dropped: Counter[str]) -> str:
+    """How many rows were left out, and why."""
+    prefix = f"{_MISSING} in "
+    names = sorted(reason.removeprefix(prefix) for reason in dropped if reason.startswith(prefix))
+    return "; ".join(
+        f"{count:,} {reason}" + f" (in {listing(names, 6, quote=False)})" * (reason == _MISSING)
+        for reason, count in dropped.items()
+        if not reason.startswith(prefix)
+    )

@@ -89,6 +89,11 @@ class Sample:
         """The variables as one equation sees them."""
         return self.own_columns[equation] if self.own_columns else self.columns
 
+    def offset(self, equation: int) -> Array:
+        """An equation's offset; zeros if it has none."""
+        offset = self.offsets[equation]
+        return np.zeros(self.size) if offset is None else offset
+
     def trials(self, outcome: int = 0) -> Array:
         """The trials of one outcome."""
         return self.successes[outcome] + self.failures[outcome]

@@ -93,7 +93,8 @@ def from_formulas(given: Formulas, reserved: Sequence[str], scale_formula: str |
     taken = {name for _, parts in responses for part in parts for name in part.variables}
     taken.update(name.strip() for name in reserved)
     dot = [name for name in table.names if name not in taken]
-    sides, factors = {}, {}
+    sides: dict[str, list[text.Term]] = {}
+    factors: dict[str, Expression] = {}
     for right in dict.fromkeys(rights):
         sides[right], removed = text.terms(right, dot)
         for name in removed:
@@ -136,10 +137,14 @@ def from_arrays(endog: Any, exog: Any, several: bool, scale_exog: Any = None) ->
         vectors[name] = column
         return name
 
-    frame = pd.DataFrame(_aligned(table, "endog", endog), copy=False)
-    names = _column_names(endog) or [f"y{j + 1}" for j in range(frame.shape[1])]
-    names = ["y"] if names == ["y1"] and not _column_names(endog) else names
-    variables = [register(n, cols.clean(frame.iloc[:, j]), "second") for j, n in enumerate(names)]
+    given = _columns_of(_aligned(table, "endog", endog))
+    names = _column_names(endog) or [
+        f"y{j + 1}" if len(given) > 1 else "y" for j in range(len(given))
+    ]
+    variables = [
+        register(name, cols.clean(column), "second")
+        for name, column in zip(names, given, strict=True)
+    ]
     parts = tuple(Expression(name, (name,)) for name in variables)
     responses: list[tuple[str, tuple[Expression, ...]]] = [(p.name, (p,)) for p in parts]
     if len(parts) == 2 and not several:
@@ -150,10 +155,10 @@ def from_arrays(endog: Any, exog: Any, several: bool, scale_exog: Any = None) ->
     designs, matrices = [], []
     owners = [name for name, _ in responses][: len(exogs)]
     scales = [] if scale_exog is None else [("scale", scale_exog)]
-    for owner, given in [*zip(owners, exogs, strict=True), *scales]:
-        matrix, columns, constant = read_matrix(_aligned(table, "exog", given))
+    for owner, values in [*zip(owners, exogs, strict=True), *scales]:
+        matrix, columns, constant = read_matrix(_aligned(table, "exog", values))
         count = iter(range(1, len(columns) + 1))
-        labels = _column_names(given) or [
+        labels = _column_names(values) or [
             "const" if j == constant else f"{'z' if owner == 'scale' else 'x'}{next(count)}"
             for j in range(len(columns))
         ]
@@ -219,6 +224,14 @@ def _aligned(table: Table, name: str, values: Any) -> Any:
     if len(values) != len(table):
         raise ValueError(f"endog and exog differ in length: {len(table)} and {len(values)} rows.")
     return values
+
+
+def _columns_of(values: Any) -> list[Any]:
+    if np.ndim(values) == 1:
+        return [values]
+    if isinstance(values, pd.DataFrame):
+        return [column for _, column in values.items()]
+    return list(np.asanyarray(values).T)
 
 
 def _column_names(values: Any) -> list[str]:

@@ -42,7 +42,8 @@ def describe(name: str) -> str:
     """A data set's subject, source and licence, and the meanings of its columns."""
     entry = _entry(name)
     columns = "\n".join(f"  {column}: {meaning}" for column, meaning in entry["columns"].items())
-    return f"{entry['about']}\n\nSource: {entry['source']}\nLicence: {entry['licence']}\n\nColumns:\n{columns}"
+    terms = f"Source: {entry['source']}\nLicence: {entry['licence']}"
+    return f"{entry['about']}\n\n{terms}\n\nColumns:\n{columns}"
 
 
 def _catalogue() -> dict[str, Any]:

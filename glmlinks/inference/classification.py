@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from glmlinks.data.messages import check_fraction
 from glmlinks.data.transforms import quantiles
@@ -67,10 +66,10 @@ class Scored:
     @np.errstate(all="ignore")
     def deviance_residuals(self) -> Array:
         """The signed root of each row's binomial deviance, over that of its inflation."""
-        deviance = 2 * (
-            special.kl_div(self.successes, self.trials * self.probability)
-            + special.kl_div(self.failures, self.trials * self.complement)
-        )
+        trials, deviance = self.trials, 0.0
+        for count, chance in ((self.successes, self.probability), (self.failures, self.complement)):
+            absent = count == 0  # such a term is zero, whatever its probability
+            deviance = deviance + 2 * count * np.log((count + absent) / (trials * chance + absent))
         return np.sign(self.response_residuals()) * np.sqrt(
             np.maximum(deviance, 0) / self.inflation
         )
@@ -79,11 +78,7 @@ class Scored:
     def levels(self) -> pd.DataFrame:
         """Sums for each distinct probability, from the lowest."""
         seen = np.flatnonzero(self.trials > 0)
-        if np.isnan(self.probability[seen]).any():
-            raise ValueError(
-                f"The fit does not determine the probability of {self.name} in some rows, because "
-                "of an infinite or aliased coefficient. Leave those rows out, or use fit_regularized."
-            )
+        self._require_determined()
         # Probabilities that round to 1 still differ in their complements.
         with np.errstate(all="ignore"):
             inside = (self.probability >= 0) & (self.complement >= 0)
@@ -117,9 +112,17 @@ class Scored:
         """Observed failures and successes, in rows, by predicted ones."""
         if not 0 <= threshold <= 1:
             raise ValueError(f"threshold must be a probability, not {threshold!r}.")
-        above = self.levels["probability"].to_numpy() > threshold
-        counts = self.levels[["failures", "successes"]].to_numpy()
-        return np.column_stack([~above @ counts, above @ counts])
+        self._require_determined()
+        above, weights = (self.probability > threshold) * 1.0, self.frequency * self.sampling
+        counts = [weights * self.failures, weights * self.successes]
+        return np.array([[count @ (1 - above), count @ above] for count in counts])
+
+    def _require_determined(self) -> None:
+        if (np.isnan(self.probability) & (self.trials > 0)).any():
+            raise ValueError(
+                f"The fit does not determine the probability of {self.name} in some rows, because "
+                "of an infinite or aliased coefficient. Leave those rows out, or penalise the fit."
+            )
 
     def bins(self, count: int) -> pd.DataFrame:
         """Sums within `count` groups of about equal size, by probability. Ties stay together."""

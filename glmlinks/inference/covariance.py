@@ -48,6 +48,13 @@ def sandwich(
     return bread @ meat @ bread * count / (count - lost), 0
 
 
+def score_products(likelihood: Likelihood, theta: Array) -> Array:
+    """The sum of the outer products of the units' scores."""
+    return likelihood.sample.sum(
+        functools.partial(_meat, likelihood.kernel, theta, "HC0", None), units=True
+    )[0]
+
+
 def _informative(block: Sample) -> Array:
     """1 for each unit with an observed outcome; perfectly predicted ones have none."""
     seen = sum(block.trials(j) for j in range(len(block.successes)))

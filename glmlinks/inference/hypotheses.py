@@ -97,7 +97,7 @@ class HypothesisTest(Summarized):
         row = [self.distribution, tables.number(self.statistic), f"{self.pvalue:.4g}"]
         sections = [Section(["distribution", "statistic", "p-value"], [row], "lrr")]
         if self.table is not None:
-            sections.append(Section.of_frame(self.table, self.table.index.name))  # type: ignore[arg-type]
+            sections.append(Section.of_frame(self.table, self.table.index.name))
         return Summary(self.name, sections, self.notes)
 
 

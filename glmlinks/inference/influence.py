@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from glmlinks.data.sample import Sample, weigh
-from glmlinks.inference.covariance import Hat
+from glmlinks.inference.covariance import Hat, score_products
 from glmlinks.inference.family import NoExpectedInformation
 from glmlinks.inference.likelihood import Likelihood
 from glmlinks.inference.search import Estimate
@@ -72,9 +72,8 @@ def one_step_changes(likelihood: Likelihood, estimate: Estimate) -> tuple[Array,
         scores = sample.collect(
             lambda b: weigh(b.per_unit(b.sampling), kernel.scores(b, theta).T).T, units=True
         )
-        products = weigh(sample.unit_frequency, scores.T) @ scores
+        products = score_products(likelihood, theta)
         leverage = np.sum(scores @ inverse_within(products, estimate.free) * scores, axis=1)
-        scores = scores / np.where(leverage < 1 - 1e-7, 1 - leverage, np.nan)[:, None]
     changes = scores @ inverse
     return leverage, changes, np.sum(changes * scores, axis=1)
 

@@ -378,7 +378,7 @@ class Scene:
         pieces, values, projections = zip(*summands, strict=True)
         jet = self.chain.variable(pieces, functools.reduce(np.add, values), order)
         cone = self.predictor.cones[equation]
-        return jet, None if cone is None else cone.sides(sum(projections))
+        return jet, None if cone is None else cone.sides(functools.reduce(np.add, projections))
 
     def _offset(self, equation: int, rows: Rows) -> Array | None:
         spec = self.predictor.spec
@@ -388,7 +388,7 @@ class Scene:
         column = spec.option_columns[key]
         if column in rows.fixed and column not in spec.variables:
             return rows.fixed[column]
-        return rows.quantity(lambda block: np.asarray(block.offsets[equation]))
+        return rows.quantity(lambda block: block.offset(equation))
 
 
 def _part_slopes(part: Part, equation: int, rows: Rows, variable: str) -> list[Array]:

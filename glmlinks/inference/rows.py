@@ -110,6 +110,9 @@ class TypicalRow(Rows):
         """The average derivative of a numeric factor's columns."""
         return self._average(Rows.slope, equation, factor, variable)
 
+    def _columns(self, equation: int) -> Mapping[str, Column]:
+        return self.fixed
+
     def _average(self, method: Any, equation: int, factor: Factor, argument: Any) -> Array:
         fixed = {k: v for k, v in self.fixed.items() if k in (factor.name, *factor.variables)}
         if factor.name in fixed or set(factor.variables) <= set(fixed):

@@ -84,7 +84,7 @@ def search(
     objective: Objective,
     scalars: Sequence[Scalar],
     start: Array,
-    controls: Controls = Controls(),  # noqa: B008
+    controls: Controls = Controls(),
     free: Array | None = None,
     hessian: Array | None = None,
 ) -> tuple[Maximum, Array]:
@@ -112,11 +112,7 @@ def search(
         ),
     )
     free = np.eye(len(start)) if free is None else free
-    if (
-        not scalars
-        or controls.until(found.point)
-        or found.iterations >= controls.maxiter < Controls.maxiter
-    ):
+    if not scalars or controls.until(found.point) or found.iterations >= controls.maxiter < 30:
         return found, free
     variances = inverse_within(-found.hessian, free).diagonal()
     for i in sorted(range(first, len(start)), key=lambda i: -abs(found.point[i])):

@@ -18,6 +18,7 @@ from statsmodels.iolib import summary as sm_summary
 from statsmodels.iolib.table import SimpleTable
 
 _WIDTH = 78
+_SIDES = {"l": "left", "r": "right"}
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -119,12 +120,13 @@ class Summary(sm_summary.Summary):
         """The summary as HTML tables."""
         parts = [f"<p><strong>{html.escape(self.title)}</strong></p>"] if self.title else []
         for section in self.sections:
-            head = f"<thead>{_html_row(section, section.header, 'th')}</thead>\n"
-            body = "\n".join(_html_row(section, row, "td") for row in section.rows)
-            parts.append(
-                f'<table class="simpletable">\n{head if section.header else ""}'
-                f"<tbody>\n{body}\n</tbody>\n</table>"
+            head = (
+                f"<thead>{_html_row(section, section.header, 'th')}</thead>\n"
+                if section.header
+                else ""
             )
+            body = "\n".join(_html_row(section, row, "td") for row in section.rows)
+            parts.append(f'<table class="simpletable">\n{head}<tbody>\n{body}\n</tbody>\n</table>')
         return "\n".join(parts + [f"<p>{html.escape(note)}</p>" for note in self.notes])
 
     def as_latex(self) -> str:
@@ -228,7 +230,7 @@ def p_value(value: float) -> str:
 
 def cell(value: Any) -> str:
     """Any value as the text of a cell."""
-    return number(value) if isinstance(value, float | np.floating) else str(value)
+    return number(float(value)) if isinstance(value, float | np.floating) else str(value)
 
 
 def interval_header(alpha: float) -> list[str]:
@@ -267,7 +269,7 @@ def _html_row(section: Section, row: Sequence[str], tag: str) -> str:
         span = f'colspan="{len(section.align)}" style="text-align: left"'
         return f"<tr><th {span}>{html.escape(row[0])}</th></tr>"
     cells = (
-        f'<{tag} style="text-align: {"left" if side == "l" else "right"}">{html.escape(text)}</{tag}>'
+        f'<{tag} style="text-align: {_SIDES[side]}">{html.escape(text)}</{tag}>'
         for text, side in zip(row, section.align, strict=True)
     )
     return f"<tr>{''.join(cells)}</tr>"

@@ -163,7 +163,7 @@ def _whole_and_binary(names: list[str], block: Sample) -> Array:
     for row, name in zip(flags, names, strict=True):
         values = block.columns[name]
         if all((part == np.round(part)).all() for part in (values[:16], values)):
-            row[:] = True, 0 <= values.min(initial=0) and values.max(initial=0) <= 1
+            row[:] = True, values.min(initial=0) >= 0 and values.max(initial=0) <= 1
     return flags
 
 

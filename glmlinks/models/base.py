@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self
@@ -15,19 +15,15 @@ from statsmodels.base.model import GenericLikelihoodModel
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.formula import caller_namespace
 from glmlinks.data.messages import check_choice, check_keywords
-from glmlinks.data.preparation import aliased_columns, by_outcome
+from glmlinks.data.preparation import by_outcome
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.data.sources import Formulas
-from glmlinks.inference.classification import Scored
 from glmlinks.inference.family import Family
-from glmlinks.inference.hypotheses import Restriction
 from glmlinks.inference.likelihood import Coordinates, Kernel, Likelihood
-from glmlinks.inference.predictor import Predictor, Scene
-from glmlinks.inference.quantities import Risks, by_row
-from glmlinks.inference.rows import Rows
 from glmlinks.inference.search import Controls, Estimate
 from glmlinks.links import Link, resolve
 from glmlinks.models import estimation, penalties, separation
+from glmlinks.models.description import Description
 from glmlinks.models.results import Results
 from glmlinks.models.settings import Settings
 from glmlinks.models.storage import Storable
@@ -39,7 +35,7 @@ from glmlinks.numerics.parallel import serial_blas
 _HABITS = ("disp", "method", "full_output", "skip_hessian", "warn_convergence")
 
 
-class Model(Storable, GenericLikelihoodModel):
+class Model(Description, Storable, GenericLikelihoodModel):
     """The base of all models.
 
     A subclass prepares its `Dataset`, chooses its `Family`, and passes both here with its own
@@ -53,18 +49,13 @@ class Model(Storable, GenericLikelihoodModel):
         The model's own options, such as its link.
     """
 
-    title: str
     results_class: ClassVar[type[Results]] = Results
-    _predictor_class: type[Predictor] = Predictor
     #: Whether quasi-complete separation leaves a limit that can be reported.
     _has_limit = True
     _has_dispersion = False
     #: Why there are no likelihood-based methods, for a model that has none.
     _no_likelihood = ""
     _failure_advice = "Try other start_params or a larger maxiter, or simplify the model."
-    _method = "maximum likelihood"
-    _scalar_heading = "dependence"
-    _odds_ratio_meaning = "Each ratio holds the other terms constant."
     _default_cov_type = "nonrobust"
     _default_use_t = False
     _separation_advice = (
@@ -122,7 +113,7 @@ class Model(Storable, GenericLikelihoodModel):
         Model
         """
         given = Formulas(formula, data, caller_namespace(eval_env, 1))
-        return cls(given, subset=subset, **options)  # type: ignore[arg-type, call-arg]
+        return cls(given, subset=subset, **options)  # type: ignore[arg-type]
 
     def clone(self, dataset: Dataset | None = None, **options: Any) -> Self:
         """The same model with some of its own options changed, such as ``link="probit"``."""
@@ -356,81 +347,7 @@ class Model(Storable, GenericLikelihoodModel):
         sample = separation.limit_sample(self.dataset.sample, cones)
         return Likelihood(Kernel(self.family, self.coordinates), sample)
 
-    def _predictor(self, estimate: Estimate, which: Any, given: Any) -> Predictor:
-        cones = estimate.separation or (None,) * len(self.spec.equations)
-        return self._predictor_class(self.spec, self.family, self.coordinates.slots, cones)
-
-    def _scored(self) -> list[tuple[str, Any, Any]]:
-        """For each observed outcome: its name, and the ``which`` and ``given`` that predict it."""
-        outcomes = self.spec.outcomes
-        return [(outcome.name, {outcome.name: outcome.success}, None) for outcome in outcomes]
-
-    def _own_hypothesis(self) -> Restriction | None:
-        """The simpler model that a summary tests: by default, every scalar at its null."""
-        scalars, first = self.family.scalars, self.coordinates.coefficients
-        if not scalars:
-            return None
-        one, null = scalars[0], np.array([scalar.null for scalar in scalars])
-        name = one.name if len(scalars) == 1 else "every " + one.name.partition("(")[0]
-        name += f" = {round(float(one.reported(one.null)), 9) + 0:g} ({one.null_meaning})"
-        return Restriction(name, np.eye(self.nparams)[first:], null, one.null in one.edges)
-
-    def _simulate(
-        self, estimate: Estimate, sample: Sample, rng: np.random.Generator
-    ) -> dict[str, Array]:
-        """New outcomes for the rows of a sample."""
-        predictor = self._predictor(estimate, "mean", None)
-        scene = Scene(predictor, self.coordinates.basis @ estimate.theta)
-        drawn = predictor.simulate(scene.point(Rows(sample, {}), 0), rng)
-        return dict(zip(self.spec.outcome_names, drawn, strict=True))
-
-    def _derived(self) -> dict[str, Callable[[float], float]]:
-        """Increasing functions of the last scalar, on its unbounded scale, that a summary shows."""
-        return {}
-
-    def _notes(self) -> list[str]:
-        """What a summary should add about the model."""
-        return []
-
-    def _facts(self) -> list[tuple[str, str]]:
-        """What a summary says of the model."""
-        return [("Link", self._link_name)]
-
-    @property
-    def _link_name(self) -> str:
-        return ", ".join(dict.fromkeys(link.name for link in self.family.links))
-
     # Shared plumbing.
-
-    def _score(self, estimate: Estimate, sample: Sample) -> list[Scored]:
-        """Each observed outcome of a sample beside its predictions."""
-        predictor, params = (
-            self._predictor(estimate, "mean", None),
-            self.coordinates.basis @ estimate.theta,
-        )
-        scalars, scores = params[self.coordinates.coefficients :], []
-        for j, (name, which, given) in enumerate(self._scored()):
-            (target,) = predictor.targets(which, given)
-            raw = Risks([replace(target, is_log=False)])
-            (values,) = by_row(
-                predictor, Rows(sample, {}), raw, params, 0, lambda values, *_: values
-            )
-            probabilities = (
-                (np.exp(values), -np.expm1(values)) if target.is_log else (values, 1 - values)
-            )
-            weights = (1.0 if w is None else w for w in (sample.frequency, sample.sampling))
-            inflation = self.family.variance_inflation(sample.trials(j), scalars)
-            scores.append(
-                Scored(
-                    name,
-                    sample.successes[j],
-                    sample.failures[j],
-                    *probabilities,
-                    *weights,
-                    inflation,
-                )
-            )
-        return scores
 
     @functools.cached_property
     def _standardized(self) -> penalties.Standardized:
@@ -439,40 +356,6 @@ class Model(Storable, GenericLikelihoodModel):
     def _limit_dataset(self, cones: Sequence[Cone | None]) -> Dataset:
         """The dataset without the responses that the cones make certain."""
         return replace(self.dataset, rows=separation.limit_sample(self.dataset.sample, cones))
-
-    def _outcome_facts(self, name: str | None = None) -> list[tuple[str, str]]:
-        events = [
-            outcome.event if outcome.form == "binary" else outcome.name
-            for outcome in self.spec.outcomes
-        ]
-        if name is not None or len(events) == 1:
-            return [("Outcome", name or events[0])]
-        return [(f"Outcome {j + 1}", event) for j, event in enumerate(events)]
-
-    def _table_rows(
-        self, cells: list[list[str]], names: Sequence[str] | None = None
-    ) -> list[list[str]]:
-        """Cells for each parameter, named, and under a heading for each equation if there are several."""
-        rows, equations = [], self.spec.equations
-        for equation, slot in zip(equations, self.coordinates.slots, strict=True):
-            own = equation.design.names if names is None else names[slot]
-            rows += [[equation.name]] * (len(equations) > 1)
-            rows += [[name, *row] for name, row in zip(own, cells[slot], strict=True)]
-        first = self.coordinates.coefficients
-        rows += [[self._scalar_heading]] * bool(self.k_extra)
-        return rows + [
-            [n, *row]
-            for n, row in zip((names or self.param_names)[first:], cells[first:], strict=True)
-        ]
-
-    def _data_notes(self) -> list[str]:
-        """The rows and columns that were left out."""
-        notes = []
-        if dropped := [f"{count:,} {reason}" for reason, count in self.dataset.dropped.items()]:
-            notes.append(f"Rows left out: {'; '.join(dropped)}.")
-        if aliased := aliased_columns(self.spec):
-            notes.append(f"Left out as constant or collinear: {', '.join(aliased)}.")
-        return notes
 
     @property
     def _equation_samples(self) -> list[Sample]:
@@ -497,15 +380,6 @@ class Model(Storable, GenericLikelihoodModel):
                 len(designs) - len(pilots)
             )
         return self._of_data["pilots"]
-
-    def _indices(self, estimate: Estimate, sample: Sample) -> Array:
-        """Each outcome's index in each row, with its limit where it is infinite."""
-        predictor, params = (
-            self._predictor(estimate, "linear", None),
-            self.coordinates.basis @ estimate.theta,
-        )
-        risks = Risks(predictor.targets("linear", None))
-        return by_row(predictor, Rows(sample, {}), risks, params, 0, lambda values, *_: values).T
 
     def _directions(self, cones: Sequence[Cone | None]) -> Array:
         """For each parameter: 0 if it is finite, inf or -inf, or NaN if its sign is open."""
@@ -542,8 +416,8 @@ class Model(Storable, GenericLikelihoodModel):
             raise ValueError("start_params must be finite, and inside each parameter's range.")
         return replace(controls, start=start)
 
-    def _theta(self, params: ArrayLike) -> Array:
-        if hasattr(params, "reindex") and set(params.index) == set(self.param_names):  # type: ignore[union-attr]
+    def _theta(self, params: Any) -> Array:
+        if hasattr(params, "reindex") and set(params.index) == set(self.param_names):
             params = params.reindex(self.param_names)
         values = np.array(params, dtype=float)
         if values.shape != (self.nparams,):

@@ -103,7 +103,7 @@ class RecursivePredictor(Predictor):
     @property
     def views(self) -> list[tuple[int, dict[str, Column]]]:
         """The two equations as observed, then the affected one at a failure and at a success."""
-        cause, affected = self._roles
+        affected = self._roles[1]
         return [(0, {}), (1, {}), (affected, self._cause_at(0)), (affected, self._cause_at(1))]
 
     def log_probability(self, point: Point, event: Event) -> Jet:
@@ -184,7 +184,8 @@ class BivariateModel(Model, stored_as="bivariate"):
     --------
     >>> import glmlinks as gl
     >>> health = gl.datasets.load("health_insurance")
-    >>> results = gl.BivariateModel.from_formula("health + insurance ~ age", health, link="t8").fit()
+    >>> model = gl.BivariateModel.from_formula("health + insurance ~ age", health, link="t8")
+    >>> results = model.fit()
     """
 
     family: Bivariate
@@ -292,6 +293,12 @@ class BivariateModel(Model, stored_as="bivariate"):
         if self.spec.observed == "selection":
             second[first == 0] = np.nan
         return drawn
+
+    def _extends(self, other: Any) -> bool:
+        return super()._extends(other) and (other.copula, other.spec.observed) == (
+            self.copula,
+            self.spec.observed,
+        )
 
     def _facts(self) -> list[tuple[str, str]]:
         return [("Margins", self._link_name), ("Copula", self.copula)]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg
 
 from glmlinks.data.sample import Sample
 from glmlinks.inference.likelihood import Likelihood
@@ -22,7 +22,7 @@ from glmlinks.numerics.linalg import row_sum, solve_positive, weighted_cross
 from glmlinks.numerics.newton import Evaluation
 from glmlinks.numerics.parallel import row_slices
 
-#: The exact Jacobian takes rows times parameters cubed. Past this, each row's own part is enough.
+#: The exact Jacobian takes rows times parameters cubed. Past this, an approximation is enough.
 _EXACT_WORK = 1e8
 
 
@@ -55,7 +55,7 @@ class Adjusted:
         )
         if order == 1:
             return Evaluation(value, score * scale)
-        jacobian = jacobian - self.strength / 2 * left.T @ right if exact else jacobian
+        jacobian = jacobian - (self.strength / 2 * left.T @ right if exact else information)
         return Evaluation(value, score * scale, self.likelihood.coordinates.rescaled(jacobian))
 
 
@@ -77,6 +77,9 @@ class _Terms:
         """For one trial: w, its derivative, and c."""
         (link,) = self.kernel.family.links
         _, rise, rise_slope = link.logcdf_derivatives(index)
+        if link.is_logistic:
+            slope = -rise_slope * (2 * rise - 1 / getattr(link, "scale", 1))
+            return -rise_slope, slope, slope
         _, fall, fall_slope = link.logsf_derivatives(index)
         information, slope = -rise * fall, -rise_slope * fall - rise * fall_slope
         adjustment = slope if self.is_jeffreys else -fall * rise_slope + information * rise
@@ -96,18 +99,22 @@ class _Terms:
     ) -> tuple[Any, ...]:
         matrix, index, rows = self.indices(block, order)
         weights, trials = 1.0 if block.weights is None else block.weights, block.individuals
-        _, slope, adjustment = (trials * factor for factor in self.factors(index))
+        information, slope, adjustment = (trials * factor for factor in self.factors(index))
         white = whitener @ matrix.T
         variance = np.einsum("pn,pn->n", white, white)
         score = row_sum(weights * rows.first[0] + half * variance * adjustment, matrix)
         if order == 1:
             return score, None, None, None
+        curvature = weights * rows.second[0, 0]
+        if not exact:
+            # Only the departure from the information, for the rows in which it is not slight. The
+            # adjustment acts as further trials, in proportion to a row's leverage.
+            extra = curvature + information * (1 - 2 * half * variance * information / trials)
+            at = np.flatnonzero(np.abs(extra) > 0.01 * information)
+            return score, weighted_cross(matrix[at], extra[at], matrix[at]), None, None
         step = 1e-5 * self.kernel.family.links[0].width
         bend = trials * (self.factors(index + step)[2] - self.factors(index - step)[2]) / (2 * step)
-        curvature = weights * rows.second[0, 0] + half * variance * bend
-        if not exact:
-            curvature -= half * variance**2 * adjustment * slope
-            return score, weighted_cross(matrix, curvature, matrix), None, None
+        curvature = curvature + half * variance * bend
         left = right = np.zeros((len(white) ** 2, len(white)))
         for part in row_slices(block.size, 2**18 // len(white) ** 2 + 1):
             pairs = (white[:, None, part] * white[:, part]).reshape(len(white) ** 2, -1)
@@ -119,32 +126,36 @@ class _Terms:
 def reduce_bias(adjusted: Adjusted, near: Estimate, controls: Controls) -> Estimate:
     """Solve the adjusted score equations, starting from the Jeffreys estimate."""
 
-    def score(theta: Array) -> Array:
-        gradient = adjusted(theta, 1).gradient
-        return np.full(len(theta), 1e100) if gradient is None else gradient
+    def evaluate(theta: Array) -> tuple[Array, Array]:
+        _, score, jacobian = adjusted(theta, 2)
+        return (
+            (np.full(len(theta), 1e100), np.eye(len(theta))) if score is None else (score, jacobian)
+        )
 
-    def is_root(theta: Array) -> tuple[Array, Array, bool]:
-        information, gradient = adjusted.likelihood.information(theta), score(theta)
-        step = solve_positive(information, gradient)
-        if step is None:
-            return np.zeros_like(theta), information, False
-        is_small = gradient @ step <= controls.tol**2 * abs(near.value)
-        return step, information, is_small and np.abs(step).max() < 1e-4
+    def newton(theta: Array) -> Array | None:
+        """The root, if Newton's method closes in on it from here."""
+        previous = np.inf
+        for _ in range(controls.maxiter):
+            score, jacobian = evaluate(theta)
+            step = np.linalg.lstsq(-jacobian, score, rcond=None)[0]
+            if not (size := np.abs(step).max()) < min(previous, 1e3):
+                return None
+            theta, previous = theta + step, size
+            if size < controls.tol * (1 + np.abs(theta).max()) and abs(score @ step) < 1e-9 * abs(
+                near.value
+            ):
+                return theta
+        return None
 
-    theta, failure = near.theta, "the adjusted score equations were not solved"
-    # Damped scoring is slow but sure; Powell's method finishes from wherever it has got to.
+    # Where Newton's method fails, damped scoring is slow but sure to bring it within reach.
+    theta = near.theta
     for iteration in range(controls.maxiter):
-        if iteration % 20 == 0:
-            solved = optimize.root(score, theta, jac=lambda t: adjusted(t, 2).hessian, tol=1e-13)
-            _, information, done = is_root(solved.x)
-            if done:
-                return replace(
-                    near,
-                    theta=solved.x,
-                    hessian=-information,
-                    iterations=near.iterations + solved.nfev,
-                    failure="",
-                )
-        step = is_root(theta)[0]
+        if iteration % 5 == 0 and (root := newton(theta)) is not None:
+            return replace(
+                near, theta=root, hessian=-adjusted.likelihood.information(root), failure=""
+            )
+        step = solve_positive(adjusted.likelihood.information(theta), evaluate(theta)[0])
+        if step is None:
+            break
         theta = theta + step / max(2, 2 * np.abs(step).max())
-    return replace(near, theta=theta, failure=failure)
+    return replace(near, theta=theta, failure="the adjusted score equations were not solved")

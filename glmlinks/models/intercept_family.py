@@ -125,11 +125,16 @@ class Integral:
             shape = (*shape[:-1], len(self.starts))
         self.steps, crowds = self._steps()
         self.location = hermite.locate(self._integrand, shape, self.steps, crowds)
+        self.has_heavy_tails = not all(link.log_concave for link in links)
+        if self.has_heavy_tails:
+            # By parts, a tail would never end. Stretched points that centre on the step serve.
+            self.steps = np.zeros(1)
         self.use(points)
 
     def use(self, points: int) -> None:
         """Integrate with so many points."""
-        nodes, needs_rise = hermite.nodes(*self.location, points), bool(self.steps.any())
+        nodes = hermite.nodes(*self.location, points, self.has_heavy_tails)
+        needs_rise = bool(self.steps.any())
         self.z = nodes.points
         self.terms = self.conditional(self.sigma * self.z, max(self.order, needs_rise))
         vars(self).pop("rise", None)
@@ -177,7 +182,7 @@ class Integral:
         )
         moved, slopes = shares * shift, [term.first[0] for term in self.terms]
         first = [_mean(shares, slope) for slope in slopes]
-        first.append(sum(_mean(moved, slope) for slope in slopes))
+        first.append(_mean(moved, functools.reduce(np.add, slopes)))
         second: dict[tuple[int, int], Array] = {}
         if self.order == 2:
             second[last, last], twice = first[last], moved * shift
@@ -236,12 +241,11 @@ class Integral:
         if self.block is not None:
             won, lost = self.total(self.block.successes), self.total(self.block.failures)
         else:
-            won, lost = (
-                sum((side * np.asarray(sign) > 0) * 1.0 for sign in self.signs) for side in (1, -1)
-            )
+            signs = np.array(np.broadcast_arrays(*self.signs))
+            won, lost = np.sum(signs > 0, axis=0), np.sum(signs < 0, axis=0)
         direction, crowds = (lost == 0) * 1.0 - (won == 0), np.maximum(won + lost, 1)
-        if not (direction.any() and all(link.log_concave for link in self.links)):
-            return 0 * direction, crowds
+        if not direction.any():
+            return direction, crowds
         # The step is the distribution of the most extreme of the unit's errors.
         sizes, kinds = np.unique(direction * crowds, return_inverse=True)
         tails = -np.expm1(np.log([[0.25], [0.75]]) / np.maximum(np.abs(sizes), 1))

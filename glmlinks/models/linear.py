@@ -163,7 +163,7 @@ class LinearResults(Results, stored_as="linear results"):
 
 
 def _count_outside(params: Array, block: Sample) -> float:
-    fitted = block.designs[0] @ params + (0 if block.offsets[0] is None else block.offsets[0])
+    fitted = block.designs[0] @ params + block.offset(0)
     outside = np.abs(fitted - 0.5) > 0.5 + 1e-12
     return outside.sum() if block.frequency is None else outside @ block.frequency
 

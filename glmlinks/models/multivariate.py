@@ -215,7 +215,7 @@ class MultivariateProbit(Model, stored_as="multivariate"):
     --------
     >>> import glmlinks as gl
     >>> ohio = gl.datasets.load("ohio")
-    >>> model = gl.MultivariateProbit.from_formula("resp ~ age * smoke", ohio, groups="id", outcome="age")
+    >>> model = gl.MultivariateProbit.from_formula("resp ~ smoke", ohio, groups="id", outcome="age")
     >>> results = model.fit()
     """
 
@@ -285,7 +285,8 @@ class MultivariateProbit(Model, stored_as="multivariate"):
             found, error = estimate(self, controls), 0.0
         else:
             rough = estimate(
-                self.clone(points=min(self.family.points, 32)), replace(controls, tol=1e-3)
+                self.clone(points=min(self.family.points, 32)),
+                replace(controls, tol=1e-3, is_rough=True),
             )
             found = estimate(self, replace(controls, start=rough.theta, hessian=rough.hessian))
             found = replace(found, iterations=rough.iterations + found.iterations)
@@ -333,6 +334,9 @@ class MultivariateProbit(Model, stored_as="multivariate"):
         errors = rng.multivariate_normal(np.zeros(size), matrix, units.max() + 1, method="eigh")
         latent = self._indices(estimate, sample) + errors[units, columns]
         return dict(zip(self.spec.outcome_names, (latent.T > 0) * 1.0, strict=True))
+
+    def _extends(self, other: Any) -> bool:
+        return super()._extends(other) and other.k_extra <= self.k_extra
 
     def _facts(self) -> list[tuple[str, str]]:
         return [("Correlation", self.options["correlation"])]

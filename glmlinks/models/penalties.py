@@ -32,8 +32,8 @@ class Standardized:
     """The coefficients in units that mean the same in any data, and under any link.
 
     ``matrix @ theta + shift`` has an entry for each coefficient. For an intercept, it is the index
-    at the columns' means, less the link's median. For a slope, it is the index's change over a typical change of the
-    column: its range if it has two values, else two standard deviations.
+    at the columns' means, less the link's median. For a slope, it is the index's change over a
+    typical change of the column: its range if it has two values, else two standard deviations.
 
     Attributes
     ----------
@@ -104,7 +104,7 @@ def _moments(sample: Sample, equation: int) -> tuple[Array, Array, Array, Array,
 
 @dataclass(frozen=True, eq=False)
 class Penalty:
-    """Independent Cauchy or normal log-densities of ``matrix @ theta + shift``, times `strength`."""
+    """Independent Cauchy or normal log-densities of ``matrix @ theta + shift``, scaled."""
 
     matrix: Array
     shift: Array
@@ -148,7 +148,7 @@ def note(penalty: dict[str, Any]) -> str:
     what = {
         "cauchy": "Estimates are the posterior mode under Cauchy priors on standardised "
         "coefficients: of scale 2.5, and 10 for intercepts, times the link's width.",
-        "ridge": f"Standardised slopes have a ridge penalty with alpha = {penalty.get('alpha', 0):g}.",
+        "ridge": f"Standardised slopes have a ridge with alpha = {penalty.get('alpha', 0):g}.",
     }.get(penalty["method"], "The estimates are finite even under separation.")
     return f"{what} The log-likelihood, AIC and BIC are without the penalty."
 
@@ -190,6 +190,15 @@ def estimate(model: Model, controls: Controls, penalty: dict[str, Any]) -> Estim
     likelihood = model._likelihood()
     needs_root = penalty["method"] == "firth" and not model.family.links[0].is_logistic
     climbed = {"method": "jeffreys"} if needs_root else penalty
+    if (
+        penalty["method"] in ("firth", "jeffreys")
+        and controls.start is None
+        and likelihood.thinned
+        and model._pilots[0].is_thinned
+    ):
+        # In a large sample the adjustment is slight, and the plain likelihood much cheaper.
+        plain = estimation.maximum_likelihood(model, replace(controls, tol=1e-3))
+        controls = replace(controls, start=plain.theta)
     start = (
         estimation.centred_start(model, likelihood) if controls.start is None else controls.start
     )

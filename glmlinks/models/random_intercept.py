@@ -126,7 +126,7 @@ class RandomInterceptResults(Results, stored_as="random-intercept results"):
 
     @property
     def icc(self) -> float:
-        """The intercept's share of the latent variance; NaN if the link has no single finite one."""
+        """The intercept's share of the latent variance; NaN unless that is finite."""
         share = self.model._derived().get("icc")
         return (
             np.nan if share is None else 0.0 if self._on_boundary[-1] else share(self._scalars[0])
@@ -149,7 +149,7 @@ class RandomInterceptResults(Results, stored_as="random-intercept results"):
 
     def _notes(self) -> list[str]:
         points, error = self._estimate.details["points"], self.integration_error
-        note = f"Adaptive Gauss-Hermite quadrature with {points} points; log-likelihood error about {error:.0e}."
+        note = f"Adaptive quadrature with {points} points; log-likelihood error about {error:.0e}."
         if "icc" not in self.model._derived():
             note += " There is no intraclass correlation, for lack of one finite error variance."
         return [*super()._notes(), note]
@@ -184,7 +184,7 @@ class RandomInterceptModel(Model, stored_as="random-intercept"):
     --------
     >>> import glmlinks as gl
     >>> ohio = gl.datasets.load("ohio")
-    >>> results = gl.RandomInterceptModel.from_formula("resp ~ age + smoke", ohio, groups="id").fit()
+    >>> results = gl.RandomInterceptModel.from_formula("resp ~ smoke", ohio, groups="id").fit()
     """
 
     title = "Random-intercept regression"
@@ -222,9 +222,10 @@ class RandomInterceptModel(Model, stored_as="random-intercept"):
         rough = replace(
             controls, tol=1e-2, maxiter=min(controls.maxiter, 10), explores=False, is_rough=True
         )
-        found, rung = estimate(self.clone(points=POINTS[1]), rough), 1
+        rung = self._lowest_rung + 1
+        found = estimate(self.clone(points=POINTS[rung]), rough)
         # The last Newton step is still taken, and a finer tolerance is lost in the quadrature.
-        controls = replace(controls, tol=max(controls.tol, 1e-6))
+        controls = replace(controls, tol=max(controls.tol, 1e-6), maxiter=min(controls.maxiter, 50))
         likelihood = self._likelihood(found.separation)
         guide = likelihood.thinned or likelihood
         while True:
@@ -255,16 +256,21 @@ class RandomInterceptModel(Model, stored_as="random-intercept"):
         details = {**found.details, "points": POINTS[rung], "error": error, "groups": groups}
         return replace(found, failure=failure, details=details)
 
+    @property
+    def _lowest_rung(self) -> int:
+        """Under heavy tails the points are stretched, and so more are needed."""
+        return 0 if all(link.log_concave for link in self.family.links) else 2
+
     def _as_fitted(self, estimate: Estimate) -> Self:
         return self.clone(points=estimate.details["points"])
 
     def _accurate_at(self, thetas: Array | None) -> Self:
         """Errors of 0.003 in the log-likelihood, even where sigma is large, change no posterior."""
         if thetas is None:
-            return self.clone(points=POINTS[2])
+            return self.clone(points=POINTS[self._lowest_rung + 2])
         likelihood, order = self._likelihood(), np.argsort(thetas[:, -1])
         checked = np.clip(thetas[order[[len(order) // 2, len(order) * 19 // 20]]], *self._edges)
-        for rung in range(len(POINTS) - 1):
+        for rung in range(self._lowest_rung, len(POINTS) - 1):
             if all(_disagreement(likelihood, theta, rung) < 10 * _AGREEMENT for theta in checked):
                 break
         return self.clone(points=POINTS[rung])
@@ -322,8 +328,8 @@ def _check_groups(dataset: Dataset) -> None:
     groups = len(dataset.unit_index)
     if groups < 2 or (groups == sample.totals.trials and len(dataset.spec.outcomes) == 1):
         raise ValueError(
-            f"There are {groups:,} group(s) for {sample.totals.trials:,.0f} trials, so sigma is not "
-            "identified. It needs several groups, some with more than one trial."
+            f"There are {groups:,} group(s) for {sample.totals.trials:,.0f} trials, so sigma is "
+            "not identified. It needs several groups, some with more than one trial."
         )
     if sample.sampling is not None:
         message = (

@@ -85,7 +85,7 @@ def centred_start(sample: Sample, design: Design, link: Callable[[float], Any]) 
     """Theta with no slopes, which gives about the overall share of successes."""
     level = link(success_share(sample))
     if sample.has_offsets:
-        total, rows = sample.sum(lambda block: (np.sum(block.offsets[0]), block.size))
+        total, rows = sample.sum(lambda block: (block.offset(0).sum(), block.size))
         level = level - total / rows
     return np.linalg.solve(design.basis, level * design.constant)
 
@@ -230,7 +230,7 @@ def _generators(cone: Cone, block: Sample) -> Array:
 
 def is_predicted(cone: Cone, matrix: Array) -> Array:
     """Which rows of the fit have an infinite index."""
-    return cleaned(cone.project(matrix)).any(axis=1)
+    return np.count_nonzero(cleaned(cone.project(matrix)), axis=1) > 0
 
 
 def limit_sample(sample: Sample, cones: Sequence[Cone | None]) -> Sample:

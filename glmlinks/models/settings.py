@@ -51,7 +51,7 @@ class Settings:
         scale: Any,
         use_t: bool | None,
     ) -> tuple[Any, Settings]:
-        """Check the options. The model that is returned has the cluster labels, if there are any."""
+        """Check the options. The model that is returned carries any cluster labels."""
         if cov_type is None:
             weighted = "sampling_weights" in model.spec.option_columns
             cov_type = "robust" if weighted else model._default_cov_type

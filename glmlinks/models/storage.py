@@ -220,10 +220,9 @@ def _taken_apart(value: Any) -> tuple[Any, ...]:
             return "timestamp", value.isoformat(), value.tz
         case pd.Interval():
             return "interval", value.left, value.right, value.closed
-    if hasattr(getattr(value, "dist", None), "name") and type(
-        getattr(stats, value.dist.name, None)
-    ) is type(value.dist):
-        return "distribution", value.dist.name, value.args, value.kwds
+    name = str(getattr(getattr(value, "dist", None), "name", ""))
+    if hasattr(stats, name) and type(getattr(stats, name)) is type(value.dist):
+        return "distribution", name, value.args, value.kwds
     return "pickle", _importable_pickle(value)
 
 
@@ -293,7 +292,9 @@ _BUILDERS: dict[str, Any] = {
     "array": lambda dtype, shape, content: np.frombuffer(content, dtype).reshape(shape).copy(),
     "record": lambda name, fields: _RECORDS[name](**fields),
     "link": lambda name, arguments: _LINKS[name][0](*arguments),
-    "object": lambda kind, state: _STORABLE.get(kind, kind)._from_state(**state),
+    "object": lambda kind, state: (_STORABLE[kind] if isinstance(kind, str) else kind)._from_state(
+        **state
+    ),
     "dataset": _dataset,
     "tuple": tuple,
     "module": importlib.import_module,

@@ -121,9 +121,12 @@ def _normal_cdf(h: Array, k: Array, u: Array, sign: Array) -> Array:
             integral[part] = weights.ravel() @ np.exp(exponents, out=exponents)
         integral = integral.reshape(np.broadcast(apart, u).shape)
     else:
-        integral = sum(
-            weights[..., i] * np.exp(rates[..., i, 0] * apart + rates[..., i, 1] * together)
-            for i in range(len(nodes))
+        integral = functools.reduce(
+            np.add,
+            (
+                weights[..., i] * np.exp(rates[..., i, 0] * apart + rates[..., i, 1] * together)
+                for i in range(len(nodes))
+            ),
         )
     return special.ndtr(h) * special.ndtr(k) + sign * integral
 
@@ -157,7 +160,7 @@ def _careful_log_cdf(h: Array, k: Array, u: Array, df: float) -> Array:
     result = np.logaddexp(
         np.where(low + high > 0, at_minus_one, -np.inf), _log_integral(low, high, u, df)
     )
-    result = np.where(high == np.inf, log_low, np.where(low == -np.inf, -np.inf, result))
+    result = np.where((high == np.inf) | (low == -np.inf), log_low, result)
     outside = np.exp(log_low) + student.cdf(high, df) - np.exp(result)
     return np.where(near_one, np.log1p(-outside), np.minimum(result, log_low))
 

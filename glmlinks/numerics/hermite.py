@@ -33,9 +33,22 @@ def _rule(count: int) -> tuple[Array, Array]:
     return points, np.log(weights) + points**2 / 2
 
 
-def nodes(mode: Array, spread: Array, count: int) -> Nodes:
+def nodes(mode: Array, spread: Array, count: int, has_heavy_tails: bool = False) -> Nodes:
     """`count` points for each group, centred and scaled on its integrand."""
     points, log_weights = (part.reshape(-1, *[1] * mode.ndim) for part in _rule(count))
+    if has_heavy_tails:
+        # A narrow peak can stand on tails as wide as the normal's. A sinh stretches the outer
+        # points over those, and leaves the inner ones where they are.
+        covering = (7 + np.abs(mode)) / points.max()
+        spread = np.minimum(spread, covering)  # points beyond the normal's reach are wasted
+        shortfall, rate = covering / spread, np.ones_like(spread)
+        for _ in range(4):
+            rate = np.arcsinh(shortfall * rate)
+        rate = np.maximum(rate, 1e-3) / points.max()
+        points, log_weights = (
+            np.sinh(rate * points) / rate,
+            log_weights + np.log(np.cosh(rate * points)),
+        )
     return Nodes(mode + spread * points, log_weights + np.log(spread))
 
 

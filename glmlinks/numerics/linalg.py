@@ -82,7 +82,7 @@ def square_root(covariance: Array) -> Array:
 
 def triangle(matrix: Array) -> Array:
     """The R of a QR decomposition, which has the same column geometry in few rows."""
-    return np.linalg.qr(matrix, mode="r")
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def stack_triangles(upper: Array, lower: Array) -> Array:

@@ -99,7 +99,8 @@ def _far_log_cdf(distance: Array, df: float) -> tuple[Array, Array, Array]:
         excess = coefficient * inverse_square / (1 + excess)
     leading = 1 / (1 / distance + distance * e)
     hazard = leading * (1 + excess)
-    return log_density(distance, df) - np.log(hazard), hazard, hazard * leading * (e - excess)
+    value = np.where(distance < np.inf, log_density(distance, df) - np.log(hazard), -np.inf)
+    return value, hazard, hazard * leading * (e - excess)
 
 
 def quantile_of_log(log_probability: Array, df: float) -> Array:

@@ -96,7 +96,7 @@ class Fit(Reports, Saved, LikelihoodModelResults):
         return two_sided(self.tvalues, self._df)
 
     def cov_params(self, r_matrix: Any = None, column: Any = None) -> Any:
-        """The covariance of the estimates; of ``r_matrix @ params``; or of some `column` of them."""
+        """The covariance of the estimates; of ``r_matrix @ params``; or of some `column`."""
         matrix = np.eye(len(self._limits)) if r_matrix is None else np.atleast_2d(r_matrix)
         loadings = self._loadings(matrix)
         covariance = loadings @ loadings.T
@@ -175,7 +175,7 @@ class Fit(Reports, Saved, LikelihoodModelResults):
         }
 
     def _record_all(self) -> None:
-        self.summary(), self.null_deviance, self._fingerprint  # noqa: B018
+        self.summary(), self.null_deviance, self._fingerprint
 
     @recorded
     def _fingerprint(self) -> tuple[int, ...]:

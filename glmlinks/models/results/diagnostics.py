@@ -65,7 +65,7 @@ class Diagnostics(Fit):
 
     @property
     def resid_deviance(self) -> Any:
-        """statsmodels' other name for `resid_dev`."""
+        """`resid_dev`, under the name that statsmodels' GLM has for it."""
         return self.resid_dev
 
     def resid_quantile(self, seed: Any = None) -> Any:

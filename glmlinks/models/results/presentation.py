@@ -187,7 +187,7 @@ class Presentation(Testing):
         """Increasing functions of the scalar, such as Kendall's tau, with their intervals."""
         rows = []
         for name, function in self.model._derived().items():
-            u, spread = self._estimate.theta[-1], np.linalg.norm(self._uncertainty.root[-1])
+            u, spread = self._estimate.theta[-1], float(np.linalg.norm(self._uncertainty.root[-1]))
             spread = spread if self._is_regular[-1] else np.nan
             ends = self.model.family.scalars[-1].transform.unbounded(
                 np.asarray(self.conf_int(alpha))[-1]
@@ -227,13 +227,11 @@ class Presentation(Testing):
         params: Array = np.asarray(self.params)
         for i in np.flatnonzero(self._on_boundary):
             notes.append(
-                f"{model.param_names[i]} = {params[i]:g} is on the boundary of its range, so it has "
-                "no standard error. conf_int(method='profile') gives its interval."
+                f"{model.param_names[i]} = {params[i]:g} is on the boundary of its range, so it "
+                "has no standard error. conf_int(method='profile') gives its interval."
             )
         if self._estimate.details.get("is_multimodal"):
-            notes.append(
-                "The likelihood has several maxima under this link. This is the highest that was found."
-            )
+            notes.append("The likelihood has several maxima. This is the highest that was found.")
         if self._shape:
             notes.append(self._shape["note"])
         if self._penalty:

@@ -1,0 +1,187 @@
+"""From the arguments of a report to its cells, and from their numbers to its table."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmlinks.data import new_data
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.messages import check_choice, plain
+from glmlinks.data.sample import Sample
+from glmlinks.inference import quantities as q
+from glmlinks.inference.estimates import Estimates
+from glmlinks.inference.predictor import Predictor, Target
+from glmlinks.inference.rows import Rows, constant_column
+from glmlinks.inference.uncertainty import COLUMNS, Uncertainty
+from glmlinks.inference.variables import Variables, settings
+from glmlinks.numerics import Array
+
+PLACES = {
+    "overall": "averaged over the rows",
+    "mean": "at the means of numbers and the shares of categories",
+    "median": "at the medians of numbers and the shares of categories",
+    "zero": "with numbers at zero and categories at their shares",
+    "all": "in each row",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """What is asked about, and in which cells: one for each subgroup and chosen setting."""
+
+    predictor: Predictor
+    targets: list[Target]
+    variables: Variables
+    cells: list[tuple[dict[str, Any], Rows, pd.Index | None]]
+    notes: list[str]
+
+
+class Questions:
+    """Mixed into whatever has a dataset, a predictor and an uncertainty."""
+
+    _dataset: Dataset
+
+    def _predictor(self, which: Any = "mean", given: Any = None) -> Predictor:
+        raise NotImplementedError
+
+    @property
+    def _uncertainty(self) -> Uncertainty:
+        raise NotImplementedError
+
+    @property
+    def _report_uncertainty(self) -> Uncertainty:
+        """That of all parameters that the predictor reads."""
+        return self._uncertainty
+
+    def _ask(
+        self,
+        which: Any,
+        given: Any,
+        at: str,
+        by: Any,
+        atexog: Any,
+        data: Any = None,
+        offset: Any = None,
+    ) -> Question:
+        check_choice("at", at, PLACES)
+        predictor, dataset = self._predictor(which, given), self._dataset
+        spec, targets = dataset.spec, predictor.targets(which, given)
+        grid = settings(spec, atexog)
+        if data is None:
+            refuse_stray_offset(offset)
+        else:
+            stand_ins = {name: constant_column(name, v, None) for name, v in grid[0].items()}
+            dataset = new_data.read(
+                spec,
+                data,
+                purpose="rows" if at == "all" else "average",
+                offset=offset,
+                fixed=predictor.placeholders(which) | stand_ins,
+                labels=predictor.labels_needed(which),
+            )
+        variables = Variables(spec, dataset.sample)
+        cells = []
+        for group, sample in _subgroups(dataset, by, at):
+            index = predictor.index(dataset) if at == "all" else None
+            sample = predictor.arranged(sample)
+            for setting in grid:
+                fixed = variables.columns(setting)
+                is_typical = at not in ("overall", "all")
+                rows = (
+                    variables.typical_row(at, sample, fixed) if is_typical else Rows(sample, fixed)
+                )
+                cells.append(({**group, **setting}, rows, index))
+        outcome = spec.outcomes[0]
+        subject = "Probabilities" if len(spec.outcomes) > 1 else f"P({outcome.event})"
+        subject = "The linear index" if which == "linear" else subject
+        notes = [f"{subject}, {PLACES[at]}.", *predictor.caveats(which)]
+        return Question(predictor, targets, variables, cells, notes)
+
+    def _by_row(
+        self, question: Question, quantities: q.Quantities
+    ) -> Callable[[Rows, float], Array]:
+        uncertainty = self._report_uncertainty
+
+        def numbers(rows: Rows, alpha: float) -> Array:
+            summarize = functools.partial(uncertainty.summarize, alpha=alpha)
+            params, order = uncertainty.params, uncertainty.order
+            return q.by_row(question.predictor, rows, quantities, params, order, summarize)
+
+        return numbers
+
+    def _table(
+        self,
+        question: Question,
+        labels: Sequence[q.Label],
+        numbers: Callable[[Rows, float], Array],
+        title: str,
+        null: float | None,
+    ) -> Estimates:
+        """Rows go by target, then term, then cell; and last by observation, if there are those."""
+        cells, index = question.cells, question.cells[0][2]
+        ranks = [question.targets.index(label.target) for label in labels]
+        order = np.argsort(ranks, kind="stable")
+        several = len(question.predictor.spec.outcomes) > 1
+        reserved = {"outcome", "term", "contrast", *COLUMNS}
+        frame = pd.DataFrame(
+            [
+                {
+                    **({"outcome": labels[i].target.label} if several else {}),
+                    "term": labels[i].term,
+                    "contrast": labels[i].contrast,
+                    **{name + "_" * (name in reserved): plain(v) for name, v in where.items()},
+                }
+                for i in order
+                for where, _, _ in cells
+            ]
+        )
+        if index is not None:
+            repeats = len(frame)
+            frame = frame.take(np.repeat(np.arange(repeats), len(index)))
+            frame.index = index.take(np.tile(np.arange(len(index)), repeats))
+
+        def compute(alpha: float) -> Array:
+            stacked = np.stack([numbers(rows, alpha) for _, rows, _ in cells], axis=1)
+            return stacked[order].reshape(-1, len(COLUMNS))
+
+        return Estimates(
+            frame,
+            compute,
+            title,
+            question.notes + self._report_uncertainty.notes,
+            statistic=self._report_uncertainty.statistic,
+            null=null,
+            rows=None if index is None else len(index),
+        )
+
+
+def refuse_stray_offset(offset: Any) -> None:
+    """Refuse an offset that comes without new data."""
+    if offset is not None:
+        raise ValueError("offset= goes with new data. Pass the data too.")
+
+
+def _subgroups(dataset: Dataset, by: Any, at: str) -> list[tuple[dict[str, Any], Sample]]:
+    if by is None:
+        return [({}, dataset.sample)]
+    if at == "all":
+        raise ValueError("by= averages within subgroups, so it does not go with at='all'.")
+    is_list = isinstance(by, list | tuple) and len(by) < 10 and all(isinstance(x, str) for x in by)
+    columns = list(by) if is_list else [by]
+    names = [c if isinstance(c, str) else str(getattr(c, "name", None) or "by") for c in columns]
+    groups: list[tuple[dict[str, Any], Sample]] = [
+        ({}, dataset.labelled(**{f"by{i}": column for i, column in enumerate(columns)}))
+    ]
+    for i, name in enumerate(names):
+        groups = [
+            ({**where, name: level}, part)
+            for where, sample in groups
+            for level, part in sample.split(f"by{i}").items()
+        ]
+    return groups

@@ -1,0 +1,207 @@
+"""Fits under linear restrictions, on which tests and profile intervals rest."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag, null_space
+
+from glmlinks.data.formula import constraints
+from glmlinks.inference.covariance import sandwich, score_products
+from glmlinks.inference.hypotheses import HypothesisTest, Restriction, profile_limit, wald_statistic
+from glmlinks.inference.search import Controls, restricted, satisfying, search
+from glmlinks.models import penalties
+from glmlinks.models.results.core import Fit
+from glmlinks.numerics import Array
+from glmlinks.numerics.linalg import independent_columns, inverse_within, square_root
+from glmlinks.numerics.newton import Maximum, Objective
+from glmlinks.numerics.parallel import serial_blas
+
+
+class Restrictions(Fit):
+    """The three classical statistics, and the profile likelihood."""
+
+    def _overall_lr(self) -> HypothesisTest:
+        if self._penalty:
+            return self._lr(self._no_slopes())
+        self._require_likelihood("likelihood-ratio test")
+        drop = 2 * (self._loglike - self._null_loglike) / self.scale
+        return HypothesisTest.of("LR test of no slopes", drop, self.df_model, self._lr_df)
+
+    @property
+    def _lr_df(self) -> float:
+        return (
+            self.df_resid if self._settings.scale == "X2" or self.model._no_likelihood else np.inf
+        )
+
+    def _combine(self, matrix: Array) -> Array:
+        return np.where(matrix != 0, matrix * np.nan_to_num(self._finite_params), 0).sum(axis=1)
+
+    def _independent(self, matrix: Array, values: Array) -> tuple[Array, Array]:
+        scaled = matrix @ self.model.coordinates.basis
+        kept = independent_columns(scaled.T)
+        if (
+            not kept.any()
+            or independent_columns(np.column_stack([scaled, values]).T).sum() > kept.sum()
+        ):
+            raise ValueError("The hypothesis is empty or contradicts itself.")
+        return matrix[kept], values[kept]
+
+    def _restriction(self, hypothesis: Any) -> Restriction:
+        matrix, values = self._independent(*constraints(hypothesis, self.model.param_names))
+        on_boundary = False
+        for i, scalar in enumerate(self.model.family.scalars, self.model.coordinates.coefficients):
+            for row in np.flatnonzero(matrix[:, i]):
+                with np.errstate(all="ignore"):
+                    u = np.clip(
+                        scalar.transform.unbounded(values[row] / matrix[row, i]), *scalar.edges
+                    )
+                if np.count_nonzero(matrix[row]) > 1 or not np.isfinite(u):
+                    raise ValueError(
+                        f"This test can only set {scalar.name} to a value in its range."
+                    )
+                matrix[row, i], values[row] = 1.0, u
+                on_boundary |= u in scalar.edges
+        name = hypothesis if isinstance(hypothesis, str) else "the hypothesis"
+        return Restriction(name, matrix, values, on_boundary)
+
+    def _no_slopes(self) -> Restriction:
+        blocks = []
+        for equation in self.model.spec.equations:
+            constant = equation.design.constant
+            is_plain = np.count_nonzero(constant) <= 1
+            blocks.append(
+                np.eye(len(constant))[constant == 0] if is_plain else null_space([constant]).T
+            )
+        matrix = block_diag(*blocks, np.zeros((0, self.model.k_extra)))
+        return Restriction("no slopes", matrix, np.zeros(len(matrix)))
+
+    def _wald(self, restriction: Restriction) -> HypothesisTest:
+        name, matrix, values, on_boundary = restriction
+        if on_boundary:
+            # On the unbounded scale the null is infinitely far, so use the variance's own.
+            power = 2 if self.model.family.scalars[0].is_spread else 1
+            statistic = wald_statistic(self._combine(matrix) / power, self._loadings(matrix))
+        else:
+            gaps = matrix @ self._uncertainty.params - values
+            statistic = wald_statistic(gaps, self._loadings(matrix, self._uncertainty.root))
+        df = np.inf if on_boundary else self._df
+        return HypothesisTest.of(
+            f"Wald test of {name}", statistic, len(matrix), df, on_boundary=on_boundary
+        )
+
+    @serial_blas
+    def _lr(self, restriction: Restriction) -> HypothesisTest:
+        name, matrix, values, on_boundary = restriction
+        drop = self._drop(self._restricted(matrix, values, "likelihood-ratio test")[0])
+        title = f"{'Penalised LR' if self._penalty else 'LR'} test of {name}"
+        return HypothesisTest.of(title, drop, len(matrix), self._lr_df, on_boundary=on_boundary)
+
+    @serial_blas
+    def _score(self, restriction: Restriction, observed: bool | None = None) -> HypothesisTest:
+        """The Wald statistic of one Newton step from the restricted maximum."""
+        if restriction.on_boundary or self._penalty:
+            raise ValueError("There is no score test on a boundary or with a penalty. Use lr_test.")
+        matrix, settings = restriction.matrix, self._settings
+        found, free = self._restricted(matrix, restriction.values)
+        likelihood = self.model._likelihood() if self._sides(matrix).any() else self._likelihood
+        _, gradient, hessian = likelihood(found.point, 2)
+        observed = settings.information == "observed" if observed is None else observed
+        bread, notes = (
+            inverse_within(-hessian if observed else likelihood.information(found.point), free),
+            [],
+        )
+        if np.isnan(bread).any():
+            bread = inverse_within(score_products(likelihood, found.point), free)
+            notes = ["The Hessian is indefinite under the null, so score products replace it."]
+        covariance = bread * self.scale
+        if settings.is_sandwich:
+            covariance, _ = sandwich(
+                likelihood, found.point, bread, free, settings.cov_type, settings.corrects
+            )
+        matrix = matrix @ self.model.coordinates.basis
+        statistic = wald_statistic(matrix @ bread @ gradient, matrix @ square_root(covariance))
+        title = f"Score test of {restriction.name}"
+        return HypothesisTest.of(title, statistic, len(matrix), self._df, notes=notes)
+
+    def _restricted(
+        self, matrix: Array, values: Array, needs_likelihood: str = "", near: Array | None = None
+    ) -> tuple[Maximum, Array]:
+        """The maximum under a restriction, and the directions that were free without it."""
+        model, estimate = self.model, self._estimate
+        if needs_likelihood:
+            self._require_likelihood(needs_likelihood)
+        # A restriction on an infinite coefficient brings the separated rows back in.
+        is_limit = not self._sides(matrix).any()
+        likelihood = self._likelihood if is_limit else model._likelihood()
+        objective: Objective = penalties.objective(model, likelihood, self._penalty)
+        identity = np.eye(model.nparams)
+        free = np.hstack([estimate.free, identity[:, self._on_boundary]]) if is_limit else identity
+        rows, scalars = matrix @ model.coordinates.basis, model.family.scalars
+
+        inside = (estimate.theta if near is None else near).copy()
+        inside[self._on_boundary] = np.clip(inside[self._on_boundary], -2, 2)
+        centre = np.zeros(model.nparams)
+        centre[model.coordinates.coefficients :] = [scalar.start for scalar in scalars]
+        starts = [satisfying(point, rows, values, free @ free.T) for point in (inside, centre)]
+        covariance = inverse_within(-estimate.hessian, estimate.free)
+        is_far = rows[:, model.coordinates.coefficients :].any() and np.abs(values).max() > 5
+        if is_limit and not (is_far or self._on_boundary.any()) and np.isfinite(covariance).all():
+            # Follow the other parameters' regression on these, while that is a fair guess.
+            starts.insert(0, satisfying(inside, rows, values, covariance))
+        enough = estimate.value - 0.05 * abs(estimate.value) - 10
+        heights = []
+        for start in starts:
+            heights.append(np.nan_to_num(objective(start, 0).value, nan=-np.inf))
+            if heights[-1] > enough:
+                break
+        start = starts[int(np.argmax(heights))]
+        found, _ = search(objective, scalars, start, Controls(), restricted(free, rows))
+        if not is_limit or "flat" in found.failure:
+            # Other coefficients may still run off to infinity; the value converges regardless.
+            found = replace(found, failure="")
+        return found, free
+
+    def _drop(self, found: Maximum) -> float:
+        """Twice the fall of the objective to a restricted maximum."""
+        return np.nan if found.failure else 2 * (self._estimate.value - found.value) / self.scale
+
+    def _profile(self, position: int, critical: float) -> list[float]:
+        row, first = np.eye(self.model.nparams)[[position]], self.model.coordinates.coefficients
+        edges = (
+            self.model.family.scalars[position - first].edges
+            if position >= first
+            else (-np.inf, np.inf)
+        )
+        latest: list[Array | None] = [None]
+
+        def root_drop(value: float) -> float:
+            found, _ = self._restricted(row, np.array([value]), "profile likelihood", latest[0])
+            latest[0] = found.point if self._is_regular[position] and found.converged else None
+            return float(np.sqrt(np.maximum(self._drop(found), 0)))
+
+        inside, limit = self._uncertainty.params[position], self._limits[position]
+        basis = self.model.coordinates.basis[position]
+        step = critical * np.sqrt(
+            basis
+            @ inverse_within(-self._estimate.hessian, self._estimate.free)
+            @ basis
+            * self.scale
+        )
+        if not self._is_regular[position] or not step > 0:
+            step = np.linalg.norm(basis)
+        if np.isnan(limit):
+            return [-np.inf, np.inf]
+        if limit:
+            trials = np.sign(limit) * step * 2.0 ** np.arange(30)
+            inside = next((value for value in trials if root_drop(value) < critical), np.nan)
+        ends = []
+        for sign, edge in zip((-1, 1), edges, strict=True):
+            latest[0] = None
+            is_open = sign * limit > 0 or inside == edge
+            ends.append(
+                edge if is_open else profile_limit(root_drop, inside, sign * step, critical, edge)
+            )
+        return ends

@@ -1,0 +1,152 @@
+import os
+import pickle
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import glmlinks as gl
+from tests.support import close, simulated
+
+pytestmark = [
+    pytest.mark.filterwarnings(
+        "ignore::ResourceWarning",
+        "ignore:Port:UserWarning",
+        "ignore::pytest.PytestUnraisableExceptionWarning",
+    ),
+    pytest.mark.xdist_group("dask"),
+]
+
+DATA = simulated(12_000).assign(g=lambda d: d["g"].mask(d.index >= 11_900, "rare"))
+DATA.loc[::97, "x"] = np.nan
+DATA.loc[:1999, "z"] = np.nan  # so that one partition has no complete row
+
+
+def partitioned(data=DATA, load=lambda part: part):
+    parts = [
+        data.iloc[a:b] for a, b in [(0, 0), (0, 2000), (2000, 7000), (7000, 7000), (7000, None)]
+    ]
+    return dd.from_map(load, parts, meta=data.iloc[:0])
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with (
+        LocalCluster(**options, silence_logs=50) as local,
+        Client(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def in_process():
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+def assert_same(ours, expected):
+    close(ours.params, expected.params, 1e-8, 1e-10)
+    close(ours.bse, expected.bse, 1e-7)
+    close(ours.get_margeff().margeff_se, expected.get_margeff().margeff_se, 1e-7)
+    assert str(ours.summary()) == str(expected.summary())
+
+
+def test_a_bivariate_fit_on_a_cluster_equals_the_one_in_memory(cluster):
+    def fit(data):
+        model = gl.biprobit(["y1 ~ center(x) + z", "y2 ~ x + g"], data, offset={"y2": "exposure"})
+        return model.fit(cov_type="cluster", cov_kwds={"groups": "wave"})
+
+    with dask.config.set(scheduler=cluster):
+        ours = fit(partitioned())
+        assert_same(ours, expected := fit(DATA))
+        lazy = ours.predict(partitioned())
+        assert isinstance(lazy, dd.DataFrame)
+        close(lazy.compute(), expected.predict(DATA))
+
+
+def test_a_worker_may_be_lost_in_mid_fit(cluster, tmp_path):
+    armed = tmp_path / "armed"
+
+    def load(part):
+        if armed.exists() and len(part) > 4000:
+            try:
+                armed.unlink()
+            except FileNotFoundError:
+                return part
+            os._exit(1)
+        return part
+
+    with dask.config.set(scheduler=cluster):
+        model = gl.probit("y ~ x + g", partitioned(load=load))
+        model._pilots  # noqa: B018  (so that the worker dies holding the miniature)
+        armed.touch()
+        close(model.fit().params, gl.probit("y ~ x + g", DATA).fit().params, 1e-8)
+    assert not armed.exists()
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "cov_type"),
+    [
+        ("y ~ bs(x, knots=[0]) + standardize(z) + g", {"freq_weights": "repeats"}, "HC3"),
+        (
+            "cbind(s, n - s) ~ poly(x, 2) + C(wave)",
+            {"link": "cloglog", "sampling_weights": "repeats"},
+            None,
+        ),
+    ],
+)
+def test_binomial_fits_equal_those_in_memory(formula, options, cov_type):
+    ours, expected = (
+        gl.BinomialModel.from_formula(formula, data, **options).fit(cov_type=cov_type)
+        for data in (partitioned(), DATA)
+    )
+    assert_same(ours, expected)
+    close(ours.fittedvalues.compute(), expected.fittedvalues)
+    for request in ({"at": "mean"}, {"by": "g", "variables": "x"}):
+        close(ours.get_margeff(**request).margeff, expected.get_margeff(**request).margeff, 1e-6)
+
+
+def test_separation_and_missing_clusters_across_partitions():
+    data = DATA.assign(
+        y=DATA["y"].mask(DATA["g"] == "rare", 1), cluster=DATA["cluster"].mask(DATA.index % 50 == 1)
+    )
+    with pytest.warns(gl.SeparationWarning, match="rare"):
+        ours, expected = (
+            gl.logit("y ~ x + g", d).fit(cov_type="cluster", cov_kwds={"groups": "cluster"})
+            for d in (partitioned(data), data)
+        )
+    assert_same(ours, expected)
+    ours.remove_data()
+    pd.testing.assert_series_equal(
+        pickle.loads(pickle.dumps(ours)).predict(data), expected.predict(data)
+    )
+
+
+def test_what_needs_all_rows_says_so():
+    data = partitioned()
+    results = gl.logit("y ~ x", data).fit()
+    for call in (
+        lambda: gl.logit("y ~ bs(x, df=4)", data),
+        lambda: gl.logit("y ~ I(x.rank())", data),
+        lambda: gl.logit("y ~ x", data, offset=np.zeros(len(DATA))),
+        lambda: gl.RandomInterceptModel.from_formula("y ~ x", data, groups="unit"),
+        lambda: gl.bayes.sample(results),
+        lambda: gl.compare_links(results),
+        lambda: results.resid_dev,
+        lambda: results.get_prediction(data),
+        lambda: pickle.dumps(results),
+        results.roc,
+        results.get_influence,
+        results.get_prediction,
+    ):
+        with pytest.raises(ValueError, match="Dask"):
+            call()

@@ -1,0 +1,220 @@
+"""What must hold for every model."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from statsmodels.iolib.summary2 import summary_col
+
+import glmlinks as gl
+from tests.support import MODELS, build, close, numerical_jacobian, simulated
+
+DATA = simulated()
+pytestmark = pytest.mark.parametrize("name", MODELS)
+
+
+@functools.cache
+def fitted(name):
+    return build(name, offset="exposure").fit()
+
+
+def numbers(results):
+    return np.concatenate(
+        [results.params, results.bse, [results.llf], results.get_margeff().margeff_se]
+    )
+
+
+@settings(max_examples=2)
+@given(seed=st.integers(1, 1000))
+def test_derivatives_are_those_of_the_likelihood(name, seed):
+    model = build(name, offset="exposure", freq_weights="repeats")
+    params = np.asarray(fitted(name).params) * np.random.default_rng(seed).uniform(
+        0.8, 1.05, model.nparams
+    )
+    close(model.score(params), numerical_jacobian(model.loglike, params), 1e-5, 1e-5)
+    close(model.hessian(params), numerical_jacobian(model.score, params), 1e-4, 1e-3)
+    close(model.score_obs(params), numerical_jacobian(model.loglikeobs, params), 1e-5, 1e-6)
+    close(model.loglikeobs(params).sum(), model.loglike(params))
+
+
+@settings(max_examples=2)
+@given(seed=st.integers(1, 1000), scale=st.sampled_from([1e-8, 1e8]))
+def test_row_order_and_units_do_not_matter(name, seed, scale):
+    other = build(
+        name, DATA.sample(frac=1, random_state=seed).assign(x=DATA["x"] * scale), offset="exposure"
+    ).fit()
+    close([other.llf, *other.tvalues], [fitted(name).llf, *fitted(name).tvalues], 1e-5)
+    close(other.get_margeff().tvalues, fitted(name).get_margeff().tvalues, 1e-5)
+    close(other.fittedvalues.sort_index(), fitted(name).fittedvalues, 1e-5)
+
+
+def test_a_frequency_weight_repeats_its_row(name):
+    repeated = DATA.loc[DATA.index.repeat(DATA["repeats"])]
+    if name == "long":
+        repeated = repeated.assign(
+            unit=repeated["unit"] * 10 + repeated.groupby(level=0).cumcount()
+        )
+    for options in (
+        {},
+        {"cov_type": "HC1"},
+        {"cov_type": "cluster", "cov_kwds": {"groups": "cluster"}},
+    ):
+        weighted, expected = (
+            build(name, freq_weights="repeats").fit(**options),
+            build(name, repeated).fit(**options),
+        )
+        close(numbers(weighted), numbers(expected), 1e-5)
+    close(weighted.fit_statistics(), expected.fit_statistics(), 1e-5)
+
+
+def test_missing_rows_are_dropped_everywhere(name):
+    holes = DATA.assign(
+        x=DATA["x"].mask(DATA.index % 41 == 0), exposure=DATA["exposure"].mask(DATA.index == 7)
+    )
+    ours, expected = (
+        build(name, data, offset="exposure").fit()
+        for data in (holes, holes.dropna(subset=["x", "exposure"]))
+    )
+    close(numbers(ours), numbers(expected))
+    assert "9 with missing values" in str(ours.summary())
+    assert pd.DataFrame(ours.predict(holes)).isna().any(axis=1).sum() == 9
+
+
+def test_the_sandwich_is_made_of_the_scores(name):
+    model = build(name, sampling_weights=DATA["repeats"] * 2.5)
+    results = model.fit(cov_type="HC0")
+    bread, scores = np.linalg.inv(model.hessian(results.params)), model.score_obs(results.params)
+    close(results.cov_params(), bread @ scores.T @ scores @ bread, 1e-3, 1e-7)
+
+
+def test_effects_and_their_errors_follow_from_predictions(name):
+    results = fitted(name)
+    which = "all" if name == "long" or len(results.model.spec.outcomes) > 1 else "mean"
+
+    def slope(params):
+        up, down = (
+            results.model.predict(params, DATA.assign(x=DATA["x"] + h), which=which).mean()
+            for h in (1e-4, -1e-4)
+        )
+        return (up - down) / 2e-4
+
+    effects = results.get_margeff(variables="x", which=which)
+    gradient = numerical_jacobian(slope, results.params, 1e-4)
+    if "cbind" in MODELS[name][1]:  # its rows count once per trial
+        effects = build(name, offset="exposure", sampling_weights=1 / DATA["n"]).fit().get_margeff()
+        assert np.isfinite(effects.margeff_se).all()
+        return
+    close(effects.margeff, slope(results.params), 1e-5)
+    close(effects.margeff_se, np.sqrt(gradient @ results.cov_params() @ gradient), 2e-3)
+
+
+def test_simulated_outcomes_have_the_fitted_means(name):
+    results, rng = fitted(name), np.random.default_rng(0)
+    drawn = np.array([np.asarray(results.simulate(rng), dtype=float) for _ in range(30)])
+    scores = results._own_scores
+    expected = [
+        np.average(s.probability * (s.trials if "cbind" in s.name else 1), weights=s.trials > 0)
+        for s in scores
+    ]
+    close(np.ravel(np.nanmean(drawn, axis=(0, 1))), expected, 0.04)
+    np.testing.assert_array_equal(results.simulate(1), results.simulate(1))
+
+
+ALWAYS = [
+    "params",
+    "bse",
+    "tvalues",
+    "pvalues",
+    "conf_int",
+    "cov_params",
+    "llf",
+    "llnull",
+    "llr",
+    "llr_pvalue",
+    "aic",
+    "bic",
+    "prsquared",
+    "deviance",
+    "fittedvalues",
+    "resid_response",
+    "resid_pearson",
+    "resid_dev",
+    "get_influence",
+    "predict",
+    "get_prediction",
+    "wald_test_terms",
+    "lr_test_terms",
+    "score_test_terms",
+    "lr_test",
+    "link_test",
+    "summary",
+    "summary2",
+    "fit_statistics",
+    "get_margeff",
+    "plot_effects",
+    "plot_diagnostics",
+]
+SOMETIMES = [
+    "odds_ratios",
+    "treatment_effect",
+    "roc",
+    "pred_table",
+    "hosmer_lemeshow",
+    "overdispersion",
+    "pearson_test",
+    "deviance_test",
+    "resid_quantile",
+    "t_test_pairwise",
+    "plot_calibration",
+    "plot_binned_residuals",
+]
+
+
+def test_every_method_works_or_says_why_not(name):
+    results = fitted(name)
+    for method in ALWAYS + SOMETIMES:
+        try:
+            value = getattr(results, method)
+            value = value() if callable(value) else value
+        except ValueError as error:
+            assert method in SOMETIMES
+            assert len(str(error)) > 40
+        else:
+            assert "nan" not in str(value).lower() or name in ("selection", "linear"), method
+    slope = results.model.param_names[1]
+    close(results.wald_test(f"{slope} = 0").pvalue, results.t_test(f"{slope} = 0").pvalue)
+    assert results.score_test(DATA["n"].to_numpy()).df == len(results.model.spec.outcomes)
+    assert slope in str(summary_col([results, results], stars=True))
+    low, high = results.conf_int(method="profile", params=results.model.param_names[-1]).iloc[0]
+    assert low < results.params.iloc[-1] < high
+
+
+def test_leverage_and_expected_information_fade_in_a_large_sample(name):
+    model = build(name, simulated(4000))
+    try:
+        expected, leveraged = model.fit(information="expected"), model.fit(cov_type="HC3")
+    except ValueError as error:
+        assert "information='observed'" in str(error)
+    else:
+        close(expected.bse, model.fit().bse, 0.1)
+        close(leveraged.bse, model.fit(cov_type="HC0").bse, 0.03)
+
+
+def test_links_can_be_compared_and_the_posterior_sampled(name):
+    model = build(name)
+    if name == "linear":
+        with pytest.raises(ValueError, match="no binomial likelihood"):
+            gl.bayes.sample(model)
+        return
+    results, posterior = model.fit(), gl.bayes.sample(model, seed=1, progress=False)
+    assert posterior.converged
+    assert np.abs((posterior.params - results.params) / results.bse).max() < 0.8
+    close([posterior.dic().dic, posterior.waic().ic], [results.aic] * 2, 0.02)
+    close(posterior.predict(DATA.iloc[:6]), results.predict(DATA.iloc[:6]), 0, 0.05)
+    if "link" in model.options:
+        comparison = gl.compare_links(model, ["probit", "logit"], splits=2, seed=1)
+        assert comparison.test_error.shape == (2, 2)
+        assert "Rule" in str(comparison)

@@ -1,0 +1,115 @@
+import copy
+import io
+import pickle
+import pickletools
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import glmlinks as gl
+from tests.support import MODELS, MURDER, build, close, simulated
+
+DATA = simulated()
+SAVED = Path(__file__).parents[1] / "saved"
+
+
+def report(results, data=DATA):
+    return [
+        str(results.summary()),
+        str(results.get_margeff()),
+        str(results.predict(data).round(10)),
+    ]
+
+
+def test_every_model_loads_in_another_process(tmp_path):
+    fits = {
+        name: build(name, offset="exposure").fit(cov_type="cluster", cov_kwds={"groups": "cluster"})
+        for name in MODELS
+    }
+    fits["posterior"] = gl.bayes.sample(
+        build("bivariate"), gl.bayes.Prior(stats.t(5, 0, 3)), seed=1
+    )
+    for name, results in fits.items():
+        results.save(tmp_path / name)
+    code = (
+        "import pickle, sys, glmlinks as gl; from tests.models.test_storage import report; "
+        "sys.stdout.buffer.write(pickle.dumps([report(gl.load(path)) for path in sys.argv[1:]]))"
+    )
+    command = [sys.executable, "-c", code, *(tmp_path / name for name in fits)]
+    output = subprocess.run(command, capture_output=True, check=True, cwd=SAVED.parents[1]).stdout
+    assert pickle.loads(output) == [report(results) for results in fits.values()]
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*.pickle")), ids=lambda path: path.stem)
+def test_files_from_every_released_format_open(path):
+    results, expected = (
+        gl.load(path),
+        pd.read_json(SAVED / "expected.json", typ="series")[path.stem],
+    )
+    close(results.params.to_numpy(), np.array(expected["params"], dtype=float), 1e-9)
+    close(results.get_margeff().margeff_se, expected["effect_errors"], 1e-6)
+    close(np.ravel(results.predict())[:3], expected["predictions"], 1e-6)
+    assert results.model.param_names[-1].rpartition("~")[2] in str(results.summary())
+
+
+def test_a_file_names_one_function_and_no_class():
+    data = DATA.assign(
+        day=pd.Timestamp("2020", tz="UTC") + pd.to_timedelta(DATA["wave"], "D")
+    ).set_index(["unit", "wave"])
+    link = gl.links.FromDistribution(stats.laplace(0, 2))
+    formula = "y ~ bs(x, df=4) + np.exp(z) + C(g, Sum) + pd.cut(n, [0, 4, 9])"
+    results = gl.BinomialModel.from_formula(formula, data, link=link).fit_regularized(
+        "ridge", alpha=1
+    )
+    content = pickle.dumps(results)
+    assert sum("GLOBAL" in code.name for code, _, _ in pickletools.genops(content)) == 1
+    for twin in (pickle.loads(content), copy.deepcopy(results)):
+        assert report(twin, data) == report(results, data)
+        assert twin.fittedvalues.index.equals(data.index)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_removing_the_data_keeps_no_rows(name):
+    data, sizes = simulated(3000), []
+    for rows in (data.iloc[:300], data):
+        results, file = build(name, rows).fit(), io.BytesIO()
+        results.save(file, remove_data=True)
+        sizes.append(file.tell())
+    loaded = gl.load(io.BytesIO(file.getvalue()))
+    assert abs(sizes[1] - sizes[0]) < 100
+    assert str(loaded.summary()) == str(results.summary())
+    close(loaded.get_prediction(DATA).conf_int(), results.get_prediction(DATA).conf_int())
+    close(loaded.wald_test_terms().table, results.wald_test_terms().table)
+    with pytest.raises(ValueError, match="removed"):
+        loaded.get_margeff()
+
+
+def test_a_separated_fit_and_a_profiled_link_are_stored_whole(murder):
+    with pytest.warns(gl.SeparationWarning):
+        limit = gl.logit(MURDER, murder).fit()
+    profiled = gl.profile_link(
+        gl.logit("y2 ~ x + g", simulated(3000)), gl.links.ArandaOrdaz
+    ).results
+    for results, data in ((limit, murder), (profiled, DATA)):
+        assert report(pickle.loads(pickle.dumps(results)), data) == report(results, data)
+
+
+def test_what_cannot_be_stored_fails_at_once_and_leaves_the_file(tmp_path):
+    def local(values):
+        return values**3
+
+    path = tmp_path / "fit"
+    path.write_bytes(b"earlier")
+    with pytest.raises(pickle.PicklingError, match="local"):
+        gl.logit("y ~ local(x)", DATA).fit().save(path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]
+
+
+def test_a_newer_format_asks_for_an_upgrade():
+    with pytest.raises(ValueError, match="Upgrade"):
+        gl.restore(99, None)
