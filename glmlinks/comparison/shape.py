@@ -30,6 +30,7 @@ class _Axis:
 
     name: str
     shape: Callable[[float], float]
+    place: Callable[[float], float]
     end: float
     nested: dict[str, float]
 
@@ -38,10 +39,13 @@ _AXES = {
     StudentT: _Axis(
         "df",
         lambda s: 1 / s if s else np.inf,
+        lambda df: 1 / df,
         4.0,
         {"probit": 0, "t8 (near logit)": 1 / 8, "cauchit": 1},
     ),
-    ArandaOrdaz: _Axis("alpha", math.expm1, math.log(51), {"cloglog": 0, "logit": math.log(2)}),
+    ArandaOrdaz: _Axis(
+        "alpha", math.expm1, math.log1p, math.log(51), {"cloglog": 0, "logit": math.log(2)}
+    ),
 }
 
 
@@ -180,8 +184,14 @@ class LinkProfile(Summarized):
                     textcoords="offset points",
                     fontsize="small",
                 )
-        ticks = np.linspace(low, high, 6)
-        ax.set_xticks(ticks, [f"{self._axis.shape(s):.3g}" for s in ticks])
+        # Round shapes, about evenly spaced.
+        shapes = {
+            float(f"{self._axis.shape(s):.{1 + (high - low < 0.3)}g}")
+            for s in np.linspace(low, high, 7)
+        }
+        ax.set_xticks(
+            [self._axis.place(shape) for shape in shapes], [f"{shape:g}" for shape in shapes]
+        )
         ax.set(xlabel=self._axis.name, ylabel="Log-likelihood - its maximum")
         return ax.figure
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from glmlinks.inference.uncertainty import COLUMNS, critical_value
 
@@ -132,6 +133,10 @@ def _forest(frame: pd.DataFrame, keys: list[str], null: float | None, ax: Any) -
     ax.set_ylim(0.4 - len(places), 0.6)
     if null is not None:
         ax.axvline(null, **GUIDE)
+    if null == 1 and (frame["estimate"] > 0).any():  # ratios
+        ax.set_xscale("log")
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
     _legend(ax)
     return ax
 

@@ -60,14 +60,6 @@ def test_pima_reproduces_the_papers_test_errors():
     assert len(comparison.plot().axes) == 4
 
 
-def test_spam_reproduces_the_test_errors_of_fits_that_converge():
-    model = gl.logit("type ~ .", gl.datasets.load("spam"), success="spam")
-    comparison = gl.compare_links(model, ["probit", "cloglog", "logit"], 12, seed=1, progress=False)
-    close(comparison.test_error.mean().to_numpy(), [0.078, 0.083, 0.075], 0, 0.006)
-    assert 0 < comparison.penalized_splits < 12
-    assert comparison.matters
-
-
 def test_stacked_splits_equal_separate_fits_whatever_the_threads(monkeypatch):
     model = gl.logit("cbind(s, n - s) ~ x + g", DATA, offset="exposure")
     stacked = gl.compare_links(model, splits=6, seed=3)

@@ -1,5 +1,6 @@
 import copy
 import io
+import json
 import pickle
 import pickletools
 import subprocess
@@ -49,9 +50,9 @@ def test_every_model_loads_in_another_process(tmp_path):
 def test_files_from_every_released_format_open(path):
     results, expected = (
         gl.load(path),
-        pd.read_json(SAVED / "expected.json", typ="series")[path.stem],
+        json.loads((SAVED / "expected.json").read_text())[path.stem],
     )
-    close(results.params.to_numpy(), np.array(expected["params"], dtype=float), 1e-9)
+    close(results.params.to_numpy(), expected["params"], 1e-9)
     close(results.get_margeff().margeff_se, expected["effect_errors"], 1e-6)
     close(np.ravel(results.predict())[:3], expected["predictions"], 1e-6)
     assert results.model.param_names[-1].rpartition("~")[2] in str(results.summary())

@@ -97,7 +97,15 @@ class Restrictions(Fit):
         name, matrix, values, on_boundary = restriction
         drop = self._drop(self._restricted(matrix, values, "likelihood-ratio test")[0])
         title = f"{'Penalised LR' if self._penalty else 'LR'} test of {name}"
-        return HypothesisTest.of(title, drop, len(matrix), self._lr_df, on_boundary=on_boundary)
+        notes = ["This test trusts the likelihood. Wald and score tests use the sandwich."]
+        return HypothesisTest.of(
+            title,
+            drop,
+            len(matrix),
+            self._lr_df,
+            on_boundary=on_boundary,
+            notes=notes * self._settings.is_sandwich,
+        )
 
     @serial_blas
     def _score(self, restriction: Restriction, observed: bool | None = None) -> HypothesisTest:

@@ -1,0 +1,18 @@
+import glmlinks
+
+project = "glmlinks"
+release = glmlinks.__version__
+copyright = "2027, the glmlinks contributors"
+
+extensions = ["myst_parser", "numpydoc", "sphinx.ext.autodoc"]
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+exclude_patterns = ["_build"]
+default_role = "literal"
+
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+numpydoc_show_class_members = False
+
+html_theme = "furo"
+html_title = f"glmlinks {release}"
