@@ -206,7 +206,8 @@ if __name__ == "__main__":
     count = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     names = [name for name in CASES if re.search(sys.argv[2] if len(sys.argv) > 2 else "", name)]
     print(
-        "| Model | Rows | Parameters | Average effects | Wald | LR | Score | Own test | Not converged |"
+        "| Model | Rows | Parameters | Average effects | "
+        "Wald | LR | Score | Own test | Not converged |"
     )
     print("|---" * 9 + "|")
     with ProcessPoolExecutor() as pool:

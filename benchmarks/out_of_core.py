@@ -37,7 +37,8 @@ if __name__ == "__main__":
             results = gl.biprobit(FORMULA, dd.read_parquet(folder)).fit()
             print(
                 f"{results.nobs:,} rows, a design of {8e-9 * results.nobs * (COLUMNS + 1):.2f} GB, "
-                f"workers of {2e-9 * WORKER_BYTES:.1f} GB in all: {time.perf_counter() - started:.0f} s, "
+                f"workers of {2e-9 * WORKER_BYTES:.1f} GB in all: "
+                f"{time.perf_counter() - started:.0f} s, "
                 f"converged {results.converged}, rho {results.params['rho']:.4f} (truth 0.5)"
             )
             few = sorted(Path(folder).iterdir())[:5]

@@ -25,7 +25,8 @@ slopes = np.array(
 )
 line, r_squared = np.polyfit(*slopes.T, 1), np.corrcoef(slopes.T)[0, 1] ** 2
 print(
-    f"200 samples: probit slope = {line[1]:.3f} + {line[0]:.3f} x logit slope, R-squared {r_squared:.3f}"
+    f"200 samples: probit slope = {line[1]:.3f} + {line[0]:.3f} x logit slope, "
+    f"R-squared {r_squared:.3f}"
 )
 
 pima = gl.logit("type ~ .", gl.datasets.load("pima"))
@@ -51,10 +52,11 @@ for name, comparison in comparisons.items():
         f"\nTest error on {name}", comparison.split_summary().round(3), comparison.verdict, sep="\n"
     )
 
+separated = comparisons["spam"].penalized_splits
 print(
-    f"\nOn spam, {comparisons['spam'].penalized_splits} of {spam_splits} training sets were separated. "
-    "The paper reports mean errors of\n0.10 for probit and 0.13 for compit. Neither appears here, so "
-    "those most likely measure\nfits that failed. The links differ much more in likelihood:"
+    f"\nOn spam, {separated} of {spam_splits} training sets were separated.\n"
+    "The paper reports mean errors of 0.10 for probit and 0.13 for compit. Neither appears here,\n"
+    "so those most likely measure fits that failed. The links differ much more in likelihood:"
 )
 print(comparisons["spam"].table[["llf", "delta_aic"]].round(1))
 if __name__ == "__main__":

@@ -212,16 +212,18 @@ def waic(density: Density, thetas: Array) -> Elpd:
 
 def loo(density: Density, thetas: Array) -> Elpd:
     """Leave-one-out by Pareto-smoothed importance sampling."""
+    if len(thetas) < 100:
+        raise ValueError("Leave-one-out needs at least 100 draws in all. Sample more.")
 
     def terms(logs: Array) -> Array:
         rows = np.ascontiguousarray(logs.T)
-        weights, shapes = np.full_like(rows, -np.log(len(logs))), np.zeros(len(rows))
-        # A unit that is certain in nearly every draw has no tail to smooth.
-        ranked = np.partition(rows, [0, 4], axis=1)
-        varies = ranked[:, 4] - ranked[:, 0] > 1e-12 * (1 + np.abs(ranked[:, 0]))
-        varies |= np.ptp(rows, axis=1) > 1e-6
-        if varies.any():
-            weights[varies], shapes[varies] = diagnostics.arviz().psislw(rows[varies])
+        # A unit that hardly varies, or whose tail is all ties, keeps its raw weights.
+        weights, shapes = special.log_softmax(-rows, axis=1), np.zeros(len(rows))
+        if len(varying := np.flatnonzero(np.ptp(rows, axis=1) > 0.1)):
+            smoothed, found = diagnostics.arviz().psislw(rows[varying])
+            is_smooth = np.isfinite(smoothed).all(axis=1)
+            weights[varying[is_smooth]] = smoothed[is_smooth]
+            shapes[varying] = np.where(is_smooth, found, np.inf)
         elpd = special.logsumexp(weights + rows, axis=1)
         return np.column_stack([elpd, _log_mean(logs) - elpd, shapes])
 

@@ -21,7 +21,7 @@ from glmlinks.inference.predictor import Predictor
 from glmlinks.inference.reports import Reports
 from glmlinks.inference.search import Estimate
 from glmlinks.inference.summary import Section, Summary
-from glmlinks.inference.uncertainty import Scale
+from glmlinks.inference.uncertainty import LOG, Scale
 from glmlinks.models.base import Model
 from glmlinks.models.random_intercept import RandomInterceptModel
 from glmlinks.models.results.core import recorded
@@ -43,11 +43,13 @@ class OverDraws:
 
     @np.errstate(all="ignore")
     def summarize(self, values: Array, jacobian: Array | None, scale: Scale, alpha: float) -> Array:
-        """The mean, the sd and the equal-tailed interval. There is no test."""
+        """The mean (of a ratio, the median), the sd and the equal-tailed interval; no test."""
         draws = scale.back(values)
         no_test = np.full((2, draws.shape[1]), np.nan)
         ends = np.quantile(draws, [alpha / 2, 1 - alpha / 2], axis=0)
-        return np.vstack([draws.mean(axis=0), draws.std(axis=0, ddof=1), no_test, ends]).T
+        # A ratio need not have a posterior mean.
+        centre = np.median(draws, axis=0) if scale is LOG else draws.mean(axis=0)
+        return np.vstack([centre, draws.std(axis=0, ddof=1), no_test, ends]).T
 
 
 class Posterior(Reports, Saved, stored_as="posterior"):
@@ -252,7 +254,10 @@ class Posterior(Reports, Saved, stored_as="posterior"):
     @functools.cached_property
     def _uncertainty(self) -> OverDraws:
         thetas = np.clip(self._flat[:: -(-len(self._flat) // _REPORT_DRAWS)], *self.model._edges)
-        notes = [f"Posterior means, sds and equal-tailed intervals, from {len(thetas):,} draws."]
+        notes = [
+            f"Posterior means (of ratios, medians), sds and equal-tailed intervals, "
+            f"from {len(thetas):,} draws."
+        ]
         return OverDraws(
             thetas @ self.model.coordinates.basis.T,
             notes + [self._failure_note] * (not self.converged),

@@ -75,9 +75,12 @@ def lrtest(small: Results, large: Results) -> HypothesisTest:
     df = large.model.nparams - small.model.nparams
     if reason := _why_not_nested(small, large):
         raise ValueError(f"The models are not nested: {reason}. Compare them with gl.compare.")
+    large._warn_if_clustered()
     own = large.model._own_hypothesis()
     on_boundary = own is not None and own.on_boundary and not small.model.k_extra
     drop = 2 * (large._loglike - small._loglike) / large.scale
+    if drop < -0.01:
+        raise ValueError("The larger model fits worse, so it does not nest the smaller one.")
     return HypothesisTest.of(
         "Likelihood-ratio test", drop, df, large._lr_df, on_boundary=on_boundary
     )
@@ -100,7 +103,7 @@ def require_same_data(fits: Mapping[str, Any]) -> None:
     """Refuse fits whose likelihoods are of different things."""
     (first, reference), *others = fits.items()
     for name, fit in others:
-        if fit._fingerprint != reference._fingerprint:
+        if any(a != b for a, b in zip(fit._fingerprint, reference._fingerprint, strict=False)):
             raise ValueError(
                 f"{first!r} and {name!r} were fitted to different rows or responses "
                 f"({reference._fingerprint[0]:,} and {fit._fingerprint[0]:,} rows), so their "
@@ -112,25 +115,30 @@ def _why_not_nested(small: Results, large: Results) -> str:
     ours, theirs = small.model, large.model
     if ours.nparams == theirs.nparams:
         return "they have the same number of parameters"
-    if (
-        ours.family.links[0] != theirs.family.links[0]
-        or ours._no_likelihood != theirs._no_likelihood
-    ):
+    if ours.link != theirs.link or ours._no_likelihood != theirs._no_likelihood:
         return "their links differ"
+    if ours.spec.observed != theirs.spec.observed:
+        return "they observe the outcomes in different ways"
     if ours.k_extra and not theirs._extends(ours):
         return "their kinds of dependence differ"
-    if set(ours.family.links) != set(theirs.family.links) or len(ours.spec.equations) > len(
-        theirs.spec.equations
-    ):
-        return "their links or equations differ"
-    samples = ours.dataset.rows, theirs.dataset.rows
-    if isinstance(samples[0], Sample) and isinstance(samples[1], Sample):
+    if len(ours.spec.equations) > len(theirs.spec.equations):
+        return "their equations differ"
+    sample, other = ours.dataset.rows, theirs.dataset.rows
+    order = None
+    if isinstance(sample, Sample) and isinstance(other, Sample):
+        if "groups" in sample.labels and ours.dataset.grouping() != theirs.dataset.grouping():
+            return "their groups differ"
         order = _matching_rows(ours.dataset.index, theirs.dataset.index)
-        names = [equation.name for equation in theirs.spec.equations]
-        for i, equation in enumerate(ours.spec.equations):
-            j = names.index(equation.name) if equation.name in names else i
-            if order is not None and not _spans(samples[1], j, samples[0].take(order), i):
-                return "the smaller has a term or an offset that the larger lacks"
+    names = [equation.name for equation in theirs.spec.equations]
+    for i, equation in enumerate(ours.spec.equations):
+        j = names.index(equation.name) if equation.name in names else i
+        if order is not None:
+            is_within = _spans(theirs.dataset.sample, j, ours.dataset.sample.take(order), i)
+        else:  # with no rows to set side by side, names must do
+            is_within = set(equation.design.names) <= set(theirs.spec.equations[j].design.names)
+            is_within &= ours.spec.offset_column(i) == theirs.spec.offset_column(j)
+        if not is_within:
+            return "the smaller has a term or an offset that the larger lacks"
     return ""
 
 

@@ -13,6 +13,7 @@ from scipy import stats
 from glmlinks.comparison import splits as splitting
 from glmlinks.comparison.criteria import compare
 from glmlinks.data.messages import check_choice, check_fraction, listing
+from glmlinks.inference.search import Controls
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.links import resolve
 from glmlinks.models.base import Model
@@ -20,6 +21,7 @@ from glmlinks.models.bivariate import BivariateModel
 from glmlinks.models.detection import model_of
 from glmlinks.models.results import Results
 from glmlinks.models.separation import SeparationWarning
+from glmlinks.models.settings import Settings
 from glmlinks.numerics import Array
 
 #: The verdict's rule: this much AIC, or this many standard errors in an effect or a test error.
@@ -41,13 +43,14 @@ def compare_links(
     Parameters
     ----------
     model : Model
-        Any likelihood model that takes a link, or its results.
+        Any likelihood model that takes a link; or its results, whose covariance type and penalty
+        every link then gets.
     links : list, optional
         By default logit, probit, cloglog and cauchit; for a bivariate model, probit and t8.
     splits : int
-        How many random train and test splits to run. Groups stay whole, and counts are split
-        as individuals. Where a training set is separated or lacks a level, every link gets the
-        same very weak ridge penalty.
+        How many random train and test splits to run. Groups and clusters stay whole, and counts
+        are split as individuals. Where a training set is separated or lacks a level, every link
+        gets the same very weak ridge penalty.
     test_size : float
         The share that each split holds out.
     seed : int, optional
@@ -66,11 +69,13 @@ def compare_links(
     >>> pima = gl.datasets.load("pima")
     >>> comparison = gl.compare_links(gl.logit("type ~ .", pima), splits=100, seed=1)
     """
-    model = require_link(model)
+    given, model = model, require_link(model)
     if links is None:
         is_bivariate = isinstance(model, BivariateModel)
         links = ["probit", "t8"] if is_bivariate else ["logit", "probit", "cloglog", "cauchit"]
     links = [links] if isinstance(links, str) else list(links)
+    if any(isinstance(link, Mapping) for link in links):
+        raise ValueError("Here all outcomes share each link. For mixed links, use gl.compare.")
     names = [
         link.strip().lower() if isinstance(link, str) else resolve(link).name for link in links
     ]
@@ -84,11 +89,12 @@ def compare_links(
 
     models = {name: model.clone(link=link) for name, link in zip(names, links, strict=True)}
     population = splitting.Population.of(model, test_size) if splits else None
-    comparison = LinkComparison(
-        dict(zip(names, fit_all(list(models.values())), strict=True)), reference
+    settings, penalty = (
+        (given._settings, given._penalty) if isinstance(given, Results) else (Settings(), {})
     )
+    comparison = LinkComparison(_fit_all(models, settings, penalty), reference)
     if population is not None:
-        measures = splitting.run(models, population, splits, seed, progress)
+        measures = splitting.run(models, population, int(splits), seed, progress, penalty)
         comparison._add_splits(measures, population.held_out / population.counts.sum())
     return comparison
 
@@ -107,12 +113,16 @@ def require_link(given: Any) -> Model:
     return model
 
 
-def fit_all(models: Sequence[Model]) -> list[Results]:
+def _fit_all(
+    models: Mapping[str, Model], settings: Settings, penalty: dict[str, Any]
+) -> dict[str, Results]:
     """Fit models of the same data, with one warning if those are separated."""
-    first = models[0].fit()
+    fits = {}
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SeparationWarning)
-        return [first, *(model.fit() for model in models[1:])]
+        for name, model in models.items():
+            fits[name] = model._fitted(settings, Controls(), penalty)
+            warnings.simplefilter("ignore", SeparationWarning)
+    return fits
 
 
 class LinkComparison(Summarized):
@@ -378,7 +388,8 @@ class LinkComparison(Summarized):
             np.concatenate([scored.probability for scored in own])[weights > 0] for own in scores
         ]
         weights, names = weights[weights > 0] / weights.sum(), list(self.results)
-        disagreement = [[weights @ ((a > 0.5) != (b > 0.5)) for b in chances] for a in chances]
+        classes = [chance > splitting.CUTOFF for chance in chances]
+        disagreement = [[weights @ (a != b) for b in classes] for a in classes]
         gaps = [[np.abs(a - b).max() for b in chances] for a in chances]
         return pd.DataFrame(disagreement, names, names), pd.DataFrame(gaps, names, names)
 
@@ -404,6 +415,8 @@ class LinkComparison(Summarized):
         findings = [
             (gap > _AIC_GAP, f"{self.best} fits best, and {worst} worst, by {gap:.1f} in AIC.")
         ]
+        if self.results[self.best].cov_type == "cluster":
+            findings = [(False, "AIC takes clustered rows as independent, so it is not counted.")]
         moves = (
             self.effects.sub(self.effects[self.best], axis=0)
             .abs()

@@ -20,6 +20,7 @@ from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.inference.uncertainty import critical_value
 from glmlinks.links import ArandaOrdaz, Link, StudentT
 from glmlinks.models.base import Model
+from glmlinks.models.results import Results
 from glmlinks.models.settings import Settings
 from glmlinks.numerics.parallel import serial_blas
 
@@ -71,6 +72,13 @@ def profile_link(model: Model, family: type[Link] = StudentT) -> LinkProfile:
     """
     if not isinstance(family, type) or family not in _AXES:
         raise ValueError("family must be the class gl.links.StudentT or gl.links.ArandaOrdaz.")
+    if isinstance(model, Results) and (
+        model._penalty or model._settings.is_sandwich or model._settings.scale
+    ):
+        raise ValueError(
+            "A profile trusts the plain likelihood, so it cannot keep this fit's penalty, "
+            "sandwich errors or dispersion. Pass the model itself, or use compare_links."
+        )
     with serial_blas:
         return LinkProfile(require_link(model), family)
 

@@ -27,23 +27,27 @@ from glmlinks.numerics.progress import progress_bar
 MEASURES = ("test_error", "log_loss", "aic", "bic", "penalized", "failed")
 #: A normal prior with a standard deviation of 10 logits for each standardised slope.
 WEAK_PENALTY = {"method": "ridge", "alpha": 0.01, "scaled": True}
+#: A probability that is one half but for the error of its fit predicts a failure, under any link.
+CUTOFF = 0.5 + 1e-6
 _MOST_CELLS_TO_STACK = 30_000
 
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """What is split: rows that stand for `counts` individuals, or whole groups."""
+    """What is split: rows that stand for `counts` individuals, or the levels of a `label`."""
 
     sample: Sample
     counts: Array
     held_out: int
+    label: str | None
 
     @classmethod
     def of(cls, model: Model, test_size: float) -> Population:
         """Counts of independent trials become rows of single ones."""
         sample = model.dataset.sample
-        if "groups" in sample.labels:
-            counts = np.ones(len(sample.labels["groups"].categories))
+        label = next((name for name in ("cluster", "groups") if name in sample.labels), None)
+        if label:
+            counts = np.ones(len(sample.labels[label].categories))
         else:
             counts = np.ones(sample.size) if sample.frequency is None else sample.frequency
             if sample.has_counts and not isinstance(model, BetaBinomialModel):
@@ -59,7 +63,7 @@ class Population:
         held_out = round(test_size * counts.sum())
         if not 0 < held_out < counts.sum():
             raise ValueError(f"test_size={test_size:g} leaves the test or the training set empty.")
-        return cls(sample, counts.astype(np.int64), held_out)
+        return cls(sample, counts.astype(np.int64), held_out, label)
 
     def draw(self, seed: np.random.SeedSequence) -> Array:
         """How many of each row's individuals, or of each group, are held out."""
@@ -70,21 +74,28 @@ class Population:
 
     def part(self, counts: Array) -> Sample:
         """The sample of so many of each."""
-        if "groups" not in self.sample.labels:
+        if self.label is None:
             rows = np.flatnonzero(counts)
             return replace(self.sample.take(rows), frequency=counts[rows] * 1.0)
-        part = self.sample.take(np.flatnonzero(counts[self.sample.labels["groups"].codes]))
-        return replace(part, labels={"groups": part.labels["groups"].remove_unused_categories()})
+        part = self.sample.take(np.flatnonzero(counts[self.sample.labels[self.label].codes]))
+        labels = {name: values.remove_unused_categories() for name, values in part.labels.items()}
+        return replace(part, labels=labels)
 
 
 def run(
-    models: Mapping[str, Model], population: Population, splits: int, seed: Any, progress: bool
+    models: Mapping[str, Model],
+    population: Population,
+    splits: int,
+    seed: Any,
+    progress: bool,
+    penalty: dict[str, Any],
 ) -> Array:
-    """`MEASURES` for each split and link."""
+    """`MEASURES` for each split and link, with the user's `penalty` if there is one."""
     entropy = np.random.default_rng(seed).integers(2**63)
     seeds, first = np.random.SeedSequence(int(entropy)).spawn(splits), next(iter(models.values()))
     cells = population.sample.size * first.nparams
-    can_stack = type(first.family) is SingleIndex and cells <= _MOST_CELLS_TO_STACK
+    is_plain = type(first.family) is SingleIndex and not (penalty or population.label)
+    can_stack = is_plain and cells <= _MOST_CELLS_TO_STACK
     for model in models.values():
         model._standardized  # noqa: B018  (learned from all rows, so that it is the same in every split)
 
@@ -100,7 +111,7 @@ def run(
                     for model, is_open in zip(models.values(), open_links, strict=True)
                     if is_open
                 ]
-                measures[open_links] = _one_split(chosen, population, test)
+                measures[open_links] = _one_split(chosen, population, test, penalty)
         return found
 
     size = 2**15 // population.sample.size + 1 if can_stack else 1
@@ -116,21 +127,19 @@ def _criteria(loglike: Any, params: int, trials: float) -> tuple[Any, Any]:
     return -2 * loglike + 2 * params, -2 * loglike + np.log(trials) * params
 
 
-def _one_split(models: list[Model], population: Population, counts: Array) -> list[list[float]]:
+def _one_split(
+    models: list[Model], population: Population, counts: Array, penalty: dict[str, Any]
+) -> list[list[float]]:
     train, test = population.part(population.counts - counts), population.part(counts)
     dataset = replace(models[0].dataset, rows=train)
     base, rows = models[0].clone(dataset), []
-    needs_penalty = _lacks_a_column(base) or any(pilot.cone for pilot in base._pilots)
+    needs_penalty = not penalty and (_lacks_a_column(base) or any(p.cone for p in base._pilots))
     for model in models:
         fitted, controls = base.clone(**model.options), Controls(tol=1e-5, explores=False)
         fitted._standardized = model._standardized
-        estimate = (
-            fitted._penalized_estimate(WEAK_PENALTY, controls)
-            if needs_penalty
-            else fitted._estimate(controls)
-        )
+        estimate = fitted._estimate(controls, WEAK_PENALTY if needs_penalty else penalty)
         likelihood = fitted._as_fitted(estimate)._likelihood()
-        confusion = sum(scored.confusion(0.5) for scored in fitted._score(estimate, test))
+        confusion = sum(scored.confusion(CUTOFF) for scored in fitted._score(estimate, test))
         rows.append(
             [
                 1 - np.trace(confusion) / np.sum(confusion),
@@ -180,7 +189,7 @@ def _stacked(models: list[Model], population: Population, tests: Array) -> Array
         fits = maximize_many(objective(kernel, trains[is_clear]), starts)
         rows, thetas = np.flatnonzero(is_clear)[fits.converged], fits.point[fits.converged]
         index = coordinates.jets(sample, thetas, 0)[1][0].value
-        wrong = (index > link(0.5)) != (sample.successes[0] > 0)
+        wrong = (index > link(CUTOFF)) != (sample.successes[0] > 0)
         losses = np.where(tests[rows] > 0, -kernel.units(sample, thetas), 0.0)
         held_out = [np.sum(tests[rows] * x, axis=1) / population.held_out for x in (wrong, losses)]
         criteria = _criteria(fits.value[fits.converged], model.nparams, trials)

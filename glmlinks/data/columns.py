@@ -21,6 +21,7 @@ Column = Any
 _NUMBER = re.compile(
     r"[<>~(]?\s*[-+\u2212]?\s*[$€£]?\s*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£)]?", re.I
 )
+_NUMBER_AND_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\W\d]\D*)")
 _NO_VALUE = {"na", "n/a", "n.a.", "nan", "null", "#n/a", "-", "--", ".", "?"}
 
 
@@ -99,16 +100,21 @@ class Table:
 
     def mask(self, subset: Any) -> Array:
         """The rows that `subset` selects: by truth values, a column name or index labels."""
+        index = self.frame.index
+        if isinstance(subset, slice):
+            subset = index[index.slice_indexer(subset.start, subset.stop, subset.step)]
         if not isinstance(subset, str | pd.Series):
             subset = np.asarray(subset)
         if not isinstance(subset, str):
-            labels, kind = pd.Index(subset), types.infer_dtype(subset)
-            flags = len(labels) == len(self) > 2 and labels.dropna().isin([0, 1]).all()
-            if kind != "boolean" and not flags:
-                absent = labels.difference(self.frame.index)
-                if len(absent):
-                    raise ValueError(f"subset holds {listing(absent)}, not in the data's index.")
-                return self.frame.index.isin(labels)
+            labels = pd.Index(subset)
+            are_flags = len(labels) > 2 and labels.dropna().isin([0, 1]).all()
+            if types.infer_dtype(subset) != "boolean" and not are_flags:
+                if not (labels.is_unique and index.is_unique and labels.isin(index).all()):
+                    raise ValueError(
+                        "subset must be true or false in each row, or list labels of a unique "
+                        f"index once each. It holds {listing(labels, 5)}."
+                    )
+                return index.isin(labels)
         values, missing, _ = self.rowwise("subset", subset)
         known = np.ones(len(self), dtype=bool) if missing is None else ~missing
         if not is_number(values, "biuf") or not np.isin(values[known], [0, 1]).all():
@@ -190,6 +196,15 @@ def sort_key(level: Any) -> tuple[bool, Any]:
     return (True, level.strip()) if isinstance(level, str) else (False, level)
 
 
+def in_order(name: str, values: Column, order: Sequence[Any]) -> pd.Categorical:
+    """Values as an ordered Categorical with these levels."""
+    values, places = categorical(values), {fold(level): i for i, level in enumerate(order)}
+    if unseen := [level for level in present_levels(values) if fold(level) not in places]:
+        raise ValueError(f"{name} has the level {listing(unseen)}, not among {listing(order)}.")
+    codes = np.array([*(places.get(fold(level), -1) for level in values.categories), -1])
+    return pd.Categorical.from_codes(codes[values.codes], order, ordered=True)
+
+
 def labels(name: str, values: Column, missing: Array | None = None) -> pd.Categorical:
     """The labels of groups or clusters, with no unused level."""
     values = categorical(values)
@@ -237,7 +252,9 @@ def fold(level: Any) -> Any:
 def refuse_numbers_as_text(name: str, levels: Sequence[Any]) -> None:
     """Stop a column that is mostly numbers from becoming a dummy per value."""
     real = [str(level).strip() for level in levels if fold(level) not in _NO_VALUE]
-    if real and 2 * sum(bool(_NUMBER.fullmatch(text)) for text in real) > len(real):
+    units = {match and match[1].casefold() for match in map(_NUMBER_AND_UNIT.fullmatch, real)}
+    has_one_unit = len(real) > 6 and len(units) == 1 and None not in units
+    if has_one_unit or 2 * sum(bool(_NUMBER.fullmatch(text)) for text in real) > len(real):
         raise ValueError(
             f"The column {name!r} holds numbers stored as text {_conversion_advice(levels)} "
             f"If the values are categories, write C({name})."
@@ -257,12 +274,12 @@ def refuse_near_duplicates(name: str, levels: Iterable[Any], remedy: str = "") -
     """Stop levels that differ only in letter case or spaces from counting as two."""
     spellings: dict[Any, list[Any]] = {}
     for level in levels:
-        spellings.setdefault(fold(level), []).append(level)
+        spellings.setdefault(fold(str(level)), []).append(level)
     for variants in spellings.values():
         if len(variants) > 1:
             raise ValueError(
-                f"The levels {listing(variants)} of {name} differ only in letter case or spaces. "
-                f"Merge them, for example with .str.strip().str.lower(). {remedy}".strip()
+                f"The levels {listing(variants)} of {name} differ only in case, spaces or type. "
+                f"Merge them, as with .astype(str).str.strip().str.lower(). {remedy}".strip()
             )
 
 

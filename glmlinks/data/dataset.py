@@ -75,20 +75,35 @@ class Dataset:
         return pd.Index(groups.categories.tolist(), name=self.spec.option_columns["groups"] or None)
 
     def fingerprint(self) -> tuple[int, ...]:
-        """The rows and a key of their labels, responses and weights, whatever their order."""
-        sample = self.sample
-        if not isinstance(sample, Sample):  # in pieces, which have no labels of their own
-            totals = sample.totals
-            return totals.rows, *(
-                round(total) for total in sorted([*totals.successes, *totals.failures])
-            )
-        labels = pd.util.hash_pandas_object(self.index).to_numpy()
+        """The rows, and keys of the responses that no order of the rows changes.
+
+        The first is of the totals. The second, of each row's label, responses and weight, is
+        left off where the rows are not in memory.
+        """
+        sample, outcomes = self.sample, slice(1 if self.spec.observed == "product" else None)
+        totals = sample.totals
+        sums = np.round([totals.successes[outcomes], totals.failures[outcomes]], 3)
+        overall = totals.rows, int(row_keys(list(sums)).sum())
+        if not isinstance(sample, Sample):
+            return overall
+        labels = self._row_keys()
         weights = np.ones(sample.size) if sample.weights is None else sample.weights
         keys = [
-            row_keys([won, lost, weights])
-            for won, lost in zip(sample.successes, sample.failures, strict=True)
+            pd.util.hash_array(labels ^ row_keys([won, lost, weights]))
+            for won, lost in zip(sample.successes[outcomes], sample.failures, strict=False)
         ]
-        return sample.size, *sorted(int(pd.util.hash_array(labels ^ key).sum()) for key in keys)
+        return *overall, int(np.sum(keys))
+
+    def grouping(self) -> int:
+        """A key of which rows make up each unit, whatever the units are called."""
+        keys, groups = self._row_keys(), self.sample.labels.get("groups")
+        if groups is not None:
+            rows, keys = keys, np.zeros(len(groups.categories), dtype=np.uint64)
+            np.add.at(keys, groups.codes, rows)
+        return int(pd.util.hash_array(keys).sum())
+
+    def _row_keys(self) -> Array:
+        return pd.util.hash_pandas_object(self.index).to_numpy()
 
     def per_row(self, function: Callable[[Dataset], Any], names: Sequence[str]) -> Any:
         """The Series or DataFrame that `function` makes, in the user's kind of data."""

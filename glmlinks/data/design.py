@@ -183,6 +183,10 @@ def design_of_terms(
     terms: Sequence[Term], factors: Mapping[str, Factor], contrasts: Mapping[str, Any], rows: int
 ) -> Design:
     """The design of a formula's terms, for at most `rows` rows at a time."""
+    if () in terms and ("Intercept",) in terms:
+        raise ValueError(
+            "The formula has an intercept and a column named Intercept. Drop the column."
+        )
     _refuse_excess([[factors[name] for name in term] for term in terms], rows)
     used = {name: _Prototype(factors[name], contrasts[name]) for term in terms for name in term}
     patsy_terms = [patsy.Term([used[name] for name in term]) for term in terms]
@@ -190,7 +194,7 @@ def design_of_terms(
         (info,) = patsy.design_matrix_builders(
             [patsy_terms], lambda: [{}], patsy.EvalEnvironment([])
         )
-    except patsy.PatsyError as error:
+    except (patsy.PatsyError, ValueError) as error:
         raise ValueError(f"Cannot code the formula's factors: {error}") from None
     parts, start = [], 0
     for term, subterms in info.term_codings.items():

@@ -15,12 +15,15 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data import transforms
-from glmlinks.data.columns import Column, is_number
+from glmlinks.data.columns import Column, Selected, in_order, is_number
 from glmlinks.data.messages import suggestion
 from glmlinks.data.records import Records
 from glmlinks.numerics import Array
 
 _HANDLES_MISSING = re.compile(r"\b(fillna|isna|isnull|notna|notnull|isnan|nan_to_num)\(")
+_COMPARES = re.compile(r"[<>]|[=!]=|\.(isin|between|isna|notna|eq|ne|lt|le|gt|ge)\(")
+_USES_ROW_ORDER = re.compile(r"\.(shift|diff|cum\w+|roll\w*|pct_change|ewm|expanding|[fb]fill)\(")
+_MOST_INDIVIDUALS = 10**8
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,30 @@ class Expression:
         Its source with columns written ``Q('name')``; empty if it is just a column.
     namespace : dict
         The user's own functions and constants that `code` names.
+    orders : dict
+        The levels of its ordered variables, which new data may have as plain text.
     """
 
     name: str
     variables: tuple[str, ...]
     code: str = ""
     namespace: dict[str, Any] = field(default_factory=dict, compare=False)
+    orders: dict[str, list[Any]] = field(default_factory=dict, compare=False)
+
+    @property
+    def compares(self) -> bool:
+        """Whether it makes a comparison."""
+        return bool(_COMPARES.search(self.code))
+
+    @property
+    def is_arithmetic(self) -> bool:
+        """Whether it calls only functions that are known to work row by row."""
+        called = set(re.findall(r"([\w.]+)\(", self.code))
+        return (
+            not self.namespace.keys() - {"np"}
+            and ")." not in self.code
+            and called <= transforms.ROWWISE
+        )
 
     @property
     def handles_missing(self) -> bool:
@@ -60,7 +81,7 @@ class Expression:
             return columns[self.variables[0]]
         raw = {name: columns[name] for name in self.variables}
         size = max(map(len, raw.values()), default=1)
-        series = {name: self._as_series(column, size) for name, column in raw.items()}
+        series = {name: self._as_series(name, column, size) for name, column in raw.items()}
         scope = {**transforms.FUNCTIONS, **self.namespace, "Q": series.__getitem__}
         try:
             with np.errstate(all="ignore"):
@@ -80,7 +101,9 @@ class Expression:
             records.evaluated[self.code] = self.evaluate(records.columns)
         return records.evaluated[self.code]
 
-    def _as_series(self, column: Column, size: int) -> pd.Series:
+    def _as_series(self, name: str, column: Column, size: int) -> pd.Series:
+        if name in self.orders:
+            column = in_order(name, column, self.orders[name])
         if len(column) < size:
             column = column[np.zeros(size, dtype=np.intp)]
         if not self.is_declared:
@@ -95,7 +118,15 @@ class Expression:
         if "(" not in self.name or not self.code:
             return self
         tree = _Freezer(self, records).visit(ast.parse(self.code, mode="eval"))
-        return replace(self, code=ast.unparse(tree))
+        orders = {}
+        if self.compares or ".cat." in self.code:
+            orders = records.reduce(functools.partial(_orders, self.variables), lambda a, b: a)
+        return replace(self, code=ast.unparse(tree), orders=orders)
+
+
+def _orders(names: tuple[str, ...], records: Records) -> dict[str, list[Any]]:
+    columns = {name: records.columns[name] for name in names}
+    return {n: c.categories.tolist() for n, c in columns.items() if getattr(c, "ordered", False)}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -125,6 +156,11 @@ class Scope:
                 f"Cannot read {source!r} in the formula. Put a column name that has spaces or "
                 "symbols in backticks: `my column`."
             ) from None
+        if _USES_ROW_ORDER.search(source):
+            raise ValueError(
+                f"{source} depends on the order of the rows, some of which a fit may leave out. "
+                "Compute it as a column of the data and use that."
+            )
         called = {id(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
         local = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
         local |= {n.id for n in _names(tree) if isinstance(n.ctx, ast.Store)}
@@ -136,7 +172,7 @@ class Scope:
             if isinstance(node, ast.Name) and node.id not in local:
                 column = self._resolve(node.id, id(node) in called, namespace)
                 return node if column is None else _quote(column)
-            return _map_children(node, rewrite)
+            return _as_in_r(_map_children(node, rewrite))
 
         body = rewrite(tree.body)
         if not (variables := _variables(body)):
@@ -189,7 +225,15 @@ class _Freezer(ast.NodeTransformer):
         name = getattr(node.func, "id", getattr(node.func, "attr", ""))
         if name in transforms.AGGREGATES and _variables(node):
             whole = self.records.whole(f"{name}() in a formula")
-            value = self.part(node).evaluate(whole.columns)
+            repeats = whole.repeats(_variables(node))
+            if repeats.sum() > max(_MOST_INDIVIDUALS, whole.size):
+                raise ValueError(
+                    f"{name}() would repeat the rows too often. Write its value instead."
+                )
+            individuals = Selected(
+                whole.columns, np.repeat(np.arange(whole.size), repeats.astype(int))
+            )
+            value = self.part(node).evaluate(individuals)
             return (
                 _parse(repr(float(value))) if isinstance(value, float | int | np.number) else node
             )
@@ -222,6 +266,19 @@ def _finite_values(expression: Expression, records: Records) -> Array:
     if not np.isfinite(values).all():
         raise ValueError(f"its argument is not finite in {np.sum(~np.isfinite(values))} row(s).")
     return values
+
+
+def _as_in_r(node: ast.AST) -> ast.AST:
+    """Make truth values add up as numbers, and 0/1 columns combine as truth values."""
+
+    def call(name: str, operand: ast.expr) -> ast.expr:
+        return ast.Call(ast.Name(name), [operand], []) if _variables(operand) else operand
+
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+        node.left = call("_number", node.left)
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr):
+        node.left, node.right = call("_truth", node.left), call("_truth", node.right)
+    return node
 
 
 def _parse(code: str) -> ast.expr:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,13 +31,21 @@ class Factor:
     width : int
         The columns of a numeric factor.
     is_rowwise : bool
-        Whether each row's value depends on that row alone, as it does not for a rank or a lag.
+        Whether each row's value depends on that row alone, as it does not for a rank.
+    is_indicator : bool
+        Whether it is a comparison turned into 0 and 1.
     """
 
     expression: Expression
     levels: tuple[Any, ...] | None = None
     width: int = 1
     is_rowwise: bool = True
+    is_indicator: bool = False
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it changes only in steps, and so has no slope."""
+        return self.levels is not None or self.is_indicator
 
     @property
     def name(self) -> str:
@@ -113,16 +121,21 @@ class Survey:
     is_listed: bool = False
     is_text: bool = False
     is_rowwise: bool = True
+    is_indicator: bool = False
 
     def merge(self, other: Survey) -> Survey:
         """What it gave on both sets of rows."""
+        merged = replace(
+            other if self.levels is None else self,
+            is_rowwise=self.is_rowwise and other.is_rowwise,
+            is_indicator=self.is_indicator and other.is_indicator,
+        )
         if self.levels is None or other.levels is None:
-            return other if self.levels is None else self
+            return merged
         found = {*self.levels, *other.levels}
         order = self.order if list(self.order) == list(other.order) else ()
         levels = [x for x in order if x in found] or sorted(found, key=cols.sort_key)
-        rowwise = self.is_rowwise and other.is_rowwise
-        return Survey(levels, 1, self.contrast, order, self.is_listed, self.is_text, rowwise)
+        return replace(merged, levels=levels, order=order)
 
 
 def learn_factors(
@@ -143,7 +156,18 @@ def learn_factors(
 
 def _factor(expression: Expression, survey: Survey) -> Factor:
     if survey.levels is None:
-        return Factor(expression, None, survey.width, survey.is_rowwise)
+        return Factor(expression, None, survey.width, survey.is_rowwise, survey.is_indicator)
+    reference = getattr(survey.contrast, "reference", None)
+    if (
+        isinstance(reference, int | float)
+        and reference not in survey.levels
+        and not isinstance(survey.levels[0], str)
+    ):
+        # patsy would take the number for a position among the levels.
+        raise ValueError(
+            f"The reference level of {expression.name} is not in the rows used, which have "
+            f"{listing(survey.levels)}."
+        )
     if survey.is_listed:
         return Factor(expression, tuple(survey.levels), 1, survey.is_rowwise)
     if survey.is_text and not expression.code:
@@ -162,10 +186,12 @@ def _survey(expression: Expression, records: Records) -> Survey:
     data = _categories(value)
     if np.ndim(data) not in (1, 2) or len(data) != records.size:
         raise ValueError(f"{expression.name} does not give one value for each row of the data.")
-    rowwise = not expression.code or _is_rowwise(expression, records, data)
+    rowwise = expression.is_arithmetic or _is_rowwise(expression, records, data)
     if not isinstance(value, Declared):
         if cols.is_number(data):
-            return Survey(width=1 if data.ndim == 1 else data.shape[1], is_rowwise=rowwise)
+            is_indicator = expression.compares and data.ndim == 1 and np.isin(data, [0, 1]).all()
+            width = 1 if data.ndim == 1 else data.shape[1]
+            return Survey(width=width, is_rowwise=rowwise, is_indicator=bool(is_indicator))
         if data.dtype.kind in "mMc":
             raise ValueError(
                 f"{expression.name} holds {data.dtype} values. Turn them into real numbers, such "
@@ -195,13 +221,21 @@ def _categories(value: Any) -> Column:
 
 
 def _is_rowwise(expression: Expression, records: Records, whole: Column) -> bool:
-    """Whether a few rows, shuffled and on their own, give what they gave among all."""
-    rows = np.arange(records.size)[:: -(records.size // 12 + 2)]
+    """Whether a few rows, and two that differ, give on their own what they gave among all."""
+    some = np.arange(records.size)[:: -(records.size // 12 + 2)]
+    differs = np.asarray(whole != whole[0]).reshape(records.size, -1).any(axis=1)
+    probes = [some, np.array([0]), np.array([np.argmax(differs)])]
+    return all(_agrees(expression, records, whole, rows) for rows in probes)
+
+
+def _agrees(expression: Expression, records: Records, whole: Column, rows: Array) -> bool:
     try:
         part = _categories(expression.evaluate(cols.Selected(records.columns, rows)))
     except ValueError:
         return False
+    if np.shape(part) != np.shape(whole[rows]):
+        return False
     if cols.is_number(whole) and cols.is_number(part):
-        close = np.abs(part - whole[rows]) <= 1e-9 * np.abs(part)
-        return bool((close | ~np.isfinite(part)).all())
+        close = np.isclose(part, whole[rows], rtol=1e-9, atol=0)
+        return bool((close | ~np.isfinite(whole[rows])).all())
     return list(map(str, part)) == list(map(str, whole[rows]))

@@ -62,6 +62,8 @@ def terms(right: str, dot: Sequence[str]) -> tuple[list[Term], list[str]]:
 
 def constraints(hypothesis: Any, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """R and q of the hypothesis ``R @ params = q``, in any form that statsmodels takes."""
+    if isinstance(hypothesis, str):
+        hypothesis = _with_parameter_names(hypothesis, names)
     try:
         parsed = patsy.DesignInfo(list(names)).linear_constraint(hypothesis)
     except (patsy.PatsyError, ValueError) as error:
@@ -69,6 +71,16 @@ def constraints(hypothesis: Any, names: Sequence[str]) -> tuple[np.ndarray, np.n
             f"Cannot read the hypothesis: {error}\nThe parameters are {', '.join(names)}."
         ) from None
     return parsed.coefs, parsed.constants.ravel()
+
+
+def _with_parameter_names(hypothesis: str, names: Sequence[str]) -> str:
+    """Accept a term as it was typed in the formula, which patsy has since respelled."""
+    if not any("^" in name or "`" in name for name in names):
+        hypothesis = _SPELLING.sub(lambda match: _respell(match, ()), hypothesis)
+    for name in (name for name in names if " " in name and name not in hypothesis):
+        loose = r"\s*".join(map(re.escape, name.split()))
+        hypothesis = re.sub(loose, name.replace("\\", "\\\\"), hypothesis)
+    return hypothesis
 
 
 def _parse(right: str) -> list[Term]:

@@ -29,6 +29,8 @@ def listing(values: Iterable[Any], most: int = 8, quote: bool = True) -> str:
 def suggestion(name: Any, known: Iterable[Any]) -> str:
     """A sentence that offers the closest known name, or lists them."""
     known = list(known)
+    if not known:
+        return "Without a table, give the values themselves."
     folded = {str(candidate).casefold(): candidate for candidate in known}
     close = difflib.get_close_matches(str(name).casefold(), folded, n=1)
     return f"Did you mean {folded[close[0]]!r}?" if close else f"Choose from {listing(known, 14)}."
@@ -45,6 +47,10 @@ def check_keywords(given: Iterable[str], known: Iterable[str]) -> None:
     """Refuse a keyword that is not among `known`."""
     known = list(known)
     for name in given:
+        if name in ("weights", "var_weights"):
+            raise ValueError(
+                f"{name}= is ambiguous. Use freq_weights=, sampling_weights= or trials=."
+            )
         if name not in known:
             raise ValueError(f"Unknown keyword {name!r}. {suggestion(name, known)}")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import pandas as pd
 
 from glmlinks.data.columns import Cleaned, Column, Table
 from glmlinks.data.dataset import Dataset
+from glmlinks.data.messages import warn
 from glmlinks.data.records import gather
+from glmlinks.data.sample import weigh
 from glmlinks.data.sources import read_matrix, split_matrices
 from glmlinks.data.specification import Specification, required_variables, with_missing
 from glmlinks.numerics import Array
@@ -45,10 +48,11 @@ def read(
     endog = None
     if purpose == "score" and not spec.formula and isinstance(data, tuple):
         endog, data = data
-    by_name = isinstance(data, Mapping) or set(spec.variables) <= set(
-        map(str, getattr(data, "columns", []))
-    )
-    if spec.formula or (by_name and not isinstance(data, np.ndarray | list)):
+    if isinstance(data, pd.Series) and data.index.isin(spec.variables).any():
+        data = data.to_frame().T.infer_objects()
+    headers = set(map(str, getattr(data, "columns", [])))
+    has_names = not headers.isdisjoint(spec.variables) or (bool(headers) and not spec.variables)
+    if spec.formula or isinstance(data, Mapping) or has_names:
         table, vectors, matrices = Table(data), dict[str, Cleaned](), list[Array]()
     else:
         table, vectors, matrices = _read_arrays(spec, data)
@@ -67,10 +71,18 @@ def read(
     options = _offsets(spec, offset)
     options |= {name: _option_column(spec, name) for name in [*labels, *trials * response]}
     if purpose != "rows":
-        weights = {
-            key: spec.option_columns.get(key) for key in ("freq_weights", "sampling_weights")
-        }
-        options |= {key: column for key, column in weights.items() if column and column in table}
+        for key in ("freq_weights", "sampling_weights", *trials * (not response)):
+            if spec.option_columns.get(key) and spec.option_columns[key] in table:
+                options[key] = spec.option_columns[key]
+        if (
+            lacking := {"freq_weights", "sampling_weights"}
+            & spec.option_columns.keys() - options.keys()
+        ):
+            warn(
+                f"The fit had {lacking.pop()}, but the new data have no such column, so their rows "
+                "count equally. To weight them, name a column in the fit and include it here.",
+                UserWarning,
+            )
 
     def find(key: str, value: Any) -> Cleaned:
         is_given = isinstance(value, str) and value in vectors
@@ -96,6 +108,8 @@ def read(
     if not records.size and purpose != "rows":
         raise ValueError("The data have no complete row.")
     sample = spec.sample(records, [] if fixed else matrices, response, strict=purpose != "rows")
+    if "trials" in options and not response:
+        sample = replace(sample, frequency=weigh(sample.frequency, records.options["trials"]))
     return Dataset(spec, records.dropped, sample, records, table)
 
 
@@ -104,6 +118,8 @@ def _option_column(spec: Specification, option: str) -> str:
         raise ValueError(
             f"This needs {option} for the new rows. Fit the model by formula with {option}= the "
             "name of a column, and give the new data that column."
+            + " The wide form has intercepts only for the rows of the fit."
+            * (option == "groups")
         )
     return spec.option_columns[option]
 

@@ -97,6 +97,11 @@ def from_formulas(given: Formulas, reserved: Sequence[str], scale_formula: str |
     factors: dict[str, Expression] = {}
     for right in dict.fromkeys(rights):
         sides[right], removed = text.terms(right, dot)
+        if "Unnamed: 0" not in right and ("Q('Unnamed: 0')",) in sides[right]:
+            raise ValueError(
+                "'.' takes in the column 'Unnamed: 0', which is a saved index. Read the file with "
+                "index_col=0, or drop that column."
+            )
         for name in removed:
             scope.expression(name)  # so that a misspelt one is an error too
         factors |= {name: scope.expression(name) for term in sides[right] for name in term}
@@ -148,9 +153,22 @@ def from_arrays(endog: Any, exog: Any, several: bool, scale_exog: Any = None) ->
     parts = tuple(Expression(name, (name,)) for name in variables)
     responses: list[tuple[str, tuple[Expression, ...]]] = [(p.name, (p,)) for p in parts]
     if len(parts) == 2 and not several:
+        if len({name.partition("[")[0] for name in names}) == 1 and names[0].endswith("]"):
+            raise ValueError(
+                f"{names[0]} and {names[1]} are the dummies of one outcome, and would be read as "
+                "successes and failures. Pass only the column of the level to model."
+            )
         responses = [(f"cbind({', '.join(names)})", parts)]
     if len(exogs) not in (1, len(responses)):
         raise ValueError(f"exog has {len(exogs)} matrices for {len(responses)} outcome(s).")
+
+    def outcome_in(column: Cleaned) -> str | None:
+        """Of several outcomes, the one that a column repeats. That makes a model recursive."""
+        for name in variables if len(responses) > 1 else ():
+            values = vectors[name].values
+            if _equal(values[:64], column.values[:64]) and _equal(values, column.values):
+                return name
+        return None
 
     designs, matrices = [], []
     owners = [name for name, _ in responses][: len(exogs)]
@@ -165,7 +183,7 @@ def from_arrays(endog: Any, exog: Any, several: bool, scale_exog: Any = None) ->
         if len(set(labels)) < len(labels):
             raise ValueError("exog has two columns of the same name. Rename one.")
         own = [
-            None if j == constant else register(label, column, owner)
+            None if j == constant else outcome_in(column) or register(label, column, owner)
             for j, (label, column) in enumerate(zip(labels, columns, strict=True))
         ]
         designs.append(design_of_columns(labels, own))

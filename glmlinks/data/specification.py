@@ -96,6 +96,10 @@ class Specification:
                     return j, k
         return None
 
+    def offset_column(self, equation: int) -> str | None:
+        """The column of an equation's offset: empty text for an array, and None for no offset."""
+        return self.option_columns.get(str(self.equations[equation].offset))
+
     def outcome_number(self, name: Any) -> int:
         """The position of the outcome called `name`."""
         names = self.outcome_names
@@ -146,9 +150,12 @@ class Specification:
         )
 
     def _counts(self, records: Records) -> list[tuple[Array, Array]]:
-        counts = [outcome.counts(records) for outcome in self.outcomes]
         if self.observed == "selection":
-            counts[1] = (counts[1][0] * counts[0][0], counts[1][1] * counts[0][0])
+            # Whatever stands in the other rows, such as a code of -9, is not read.
+            first, second = self.outcomes[0].counts(records), np.zeros((2, records.size))
+            second[:, first[0] == 1] = self.outcomes[1].counts(records.keep(first[0] == 1, ""))
+            return [first, (second[0], second[1])]
+        counts = [outcome.counts(records) for outcome in self.outcomes]
         if self.observed == "product":
             both = counts[0][0] * counts[1][0]
             counts = [(both, 1 - both)] * 2

@@ -103,6 +103,14 @@ def _poly(x: Argument, degree: int = 1, raw: bool = False) -> str:
     return f"_orthonormal(_, {centres}, {norms})[:, 1:]"
 
 
+def _number(values: Any) -> Any:
+    return values.astype(float) if getattr(values, "dtype", None) == np.dtype(bool) else values
+
+
+def _truth(values: Any) -> Any:
+    return values == 1 if np.isin(values, [0, 1]).all() else values
+
+
 def _powers(x: Any, degree: int) -> Array:
     return np.vander(np.asarray(x, dtype=float), degree + 1, increasing=True)[:, 1:]
 
@@ -192,9 +200,18 @@ FUNCTIONS: dict[str, Any] = {
     "factor": Declared,
     "TRUE": True,
     "FALSE": False,
+    "_number": _number,
+    "_truth": _truth,
     "_powers": _powers,
     "_orthonormal": _orthonormal,
     "_bspline": _bspline,
     "_cr": patsy.builtins.cr,
     "_cc": patsy.builtins.cc,
 }
+
+#: Calls whose result in a row is known to depend on that row alone.
+ROWWISE = {
+    "Q",
+    *FUNCTIONS,
+    *(f"np.{n}" for n, f in vars(np).items() if isinstance(f, np.ufunc)),
+} - {"te"}

@@ -110,10 +110,12 @@ class Scored:
 
     def confusion(self, threshold: float) -> Array:
         """Observed failures and successes, in rows, by predicted ones."""
-        if not 0 <= threshold <= 1:
-            raise ValueError(f"threshold must be a probability, not {threshold!r}.")
+        if np.ndim(threshold) or not 0 <= threshold <= 1:
+            raise ValueError("threshold must be a probability. Pass held-out data as data=.")
         self._require_determined()
-        above, weights = (self.probability > threshold) * 1.0, self.frequency * self.sampling
+        # A probability that equals the threshold but for rounding is not above it.
+        above = (self.probability > threshold * (1 + 1e-10)) * 1.0
+        weights = self.frequency * self.sampling
         counts = [weights * self.failures, weights * self.successes]
         return np.array([[count @ (1 - above), count @ above] for count in counts])
 
@@ -126,6 +128,8 @@ class Scored:
 
     def bins(self, count: int) -> pd.DataFrame:
         """Sums within `count` groups of about equal size, by probability. Ties stay together."""
+        if not isinstance(count, int | np.integer) or count < 2:
+            raise ValueError("groups must be a whole number above 1. Pass held-out data as data=.")
         levels = self.levels
         position = np.arange(len(levels), dtype=float)
         cuts = quantiles(position, levels["individuals"].to_numpy(), np.arange(1, count) / count)

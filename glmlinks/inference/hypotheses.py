@@ -127,19 +127,23 @@ def profile_limit(
         return seen[value]
 
     near, distance = inside, 1.0
-    for _ in range(25):
+    for _ in range(40):
         far = inside + distance * step
         far = edge if (far - edge) * step >= 0 else far
         if np.isnan(excess(far)):
-            return np.nan
+            # The fit failed there, so come back halfway.
+            distance = ((near + far) / 2 - inside) / step
+            if abs(far - near) < 0.01 * abs(step):
+                return np.nan
+            continue
         if excess(far) > 0:
             tolerance = 1e-7 * abs(far - inside)
             return float(
                 optimize.brentq(lambda x: np.nan_to_num(excess(x)), near, far, xtol=tolerance)
             )
-        if far == edge:
-            break
+        if far == edge or distance > 1e12:
+            return edge
         # The root is nearly linear, so aim just past where that puts the limit.
         near = far
         distance *= np.clip(1.05 * critical / max(excess(far) + critical, 1e-9), 1.05, 4)
-    return edge
+    return np.nan if np.isnan(list(seen.values())).any() else edge

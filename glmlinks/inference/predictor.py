@@ -318,7 +318,9 @@ class Scene:
                 if part.uses([variable])
                 for matrix in _part_slopes(part, equation, rows, variable)
             ]
-            (key,) = index.first
+            (key,), is_offset = index.first, self.predictor.spec.offset_column(equation) == variable
+            if is_offset and key in quantity.first:
+                terms.append(quantity.derivative(key))
             if summands and key in quantity.first:
                 rate, side = self._jet(equation, summands, quantity.order - 1)
                 sensitivity = quantity.derivative(key)
@@ -381,14 +383,10 @@ class Scene:
         return jet, None if cone is None else cone.sides(functools.reduce(np.add, projections))
 
     def _offset(self, equation: int, rows: Rows) -> Array | None:
-        spec = self.predictor.spec
-        key = spec.equations[equation].offset
-        if key is None:
-            return None
-        column = spec.option_columns[key]
-        if column in rows.fixed and column not in spec.variables:
+        column = self.predictor.spec.offset_column(equation)
+        if column in rows.fixed:
             return rows.fixed[column]
-        return rows.quantity(lambda block: block.offset(equation))
+        return None if column is None else rows.quantity(lambda block: block.offset(equation))
 
 
 def _part_slopes(part: Part, equation: int, rows: Rows, variable: str) -> list[Array]:
@@ -403,4 +401,4 @@ def _part_slopes(part: Part, equation: int, rows: Rows, variable: str) -> list[A
             )
         )
 
-    return [with_slope_of(f) for f in part.factors if f.levels is None and variable in f.variables]
+    return [with_slope_of(f) for f in part.factors if not f.is_flat and variable in f.variables]

@@ -76,7 +76,7 @@ class Effects:
     ----------
     targets, variables : sequence
     levels : dict
-        For each variable that changes by levels, the labels and columns of those, base first.
+        For each variable that changes by levels, the columns of those, base first.
     counts : set of str
         The variables that change by one each way.
     method : str
@@ -85,7 +85,7 @@ class Effects:
 
     targets: Sequence[Target]
     variables: Sequence[Variable]
-    levels: Mapping[str, Sequence[tuple[Any, Column]]]
+    levels: Mapping[str, Sequence[Column]]
     counts: set[str]
     method: str
 
@@ -106,9 +106,7 @@ class Effects:
         for variable in self.variables:
             name, targets = variable.name, self._moved_by(variable)
             if name in self.levels:
-                changes = self._changes(
-                    scene, rows, order, variable, [c for _, c in self.levels[name]]
-                )
+                changes = self._changes(scene, rows, order, variable, self.levels[name])
             elif name in self.counts:
                 steps = [rows.value(name) - 1.0, rows.value(name) + 1.0]
                 changes = (jet * 0.5 for jet in self._changes(scene, rows, order, variable, steps))
@@ -144,7 +142,7 @@ class Effects:
     def _contrasts(self, variable: Variable) -> list[str]:
         if variable.name not in self.levels:
             return [SLOPE_LABELS[self.method] + " (unit)" * (variable.name in self.counts)]
-        base, *others = (label for label, _ in self.levels[variable.name])
+        base, *others = variable.labels or variable.levels or (0, 1)
         pattern = "ln({} / {})" if self.method.startswith("ey") else "{} - {}"
         return [pattern.format(level, base) for level in others]
 

@@ -12,12 +12,12 @@ import pandas as pd
 
 from glmlinks.data import new_data
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.messages import check_choice, plain
+from glmlinks.data.messages import check_choice, plain, warn
 from glmlinks.data.sample import Sample
 from glmlinks.inference import quantities as q
 from glmlinks.inference.estimates import Estimates
 from glmlinks.inference.predictor import Predictor, Target
-from glmlinks.inference.rows import Rows, constant_column
+from glmlinks.inference.rows import Rows, complete_weights, constant_column
 from glmlinks.inference.uncertainty import COLUMNS, Uncertainty
 from glmlinks.inference.variables import Variables, settings
 from glmlinks.numerics import Array
@@ -96,11 +96,14 @@ class Questions:
                 rows = (
                     variables.typical_row(at, sample, fixed) if is_typical else Rows(sample, fixed)
                 )
-                cells.append(({**group, **setting}, rows, index))
+                where = {name + " (observed)" * (name in setting): v for name, v in group.items()}
+                cells.append(({**where, **setting}, rows, index))
         outcome = spec.outcomes[0]
         subject = "Probabilities" if len(spec.outcomes) > 1 else f"P({outcome.event})"
         subject = "The linear index" if which == "linear" else subject
         notes = [f"{subject}, {PLACES[at]}.", *predictor.caveats(which)]
+        if spec.observed == "selection" and at != "all":
+            notes += _note_on_incomplete_rows(dataset, targets)
         return Question(predictor, targets, variables, cells, notes)
 
     def _by_row(
@@ -165,6 +168,20 @@ def refuse_stray_offset(offset: Any) -> None:
     """Refuse an offset that comes without new data."""
     if offset is not None:
         raise ValueError("offset= goes with new data. Pass the data too.")
+
+
+def _note_on_incomplete_rows(dataset: Dataset, targets: list[Target]) -> list[str]:
+    """Averaging over the selected rows alone brings back the selection, so say so loudly."""
+    lacking = dataset.sample.sum(lambda block: np.sum(complete_weights(block) == 0))
+    if not lacking or not any(1 in target.equations for target in targets):
+        return []
+    rows = dataset.sample.totals.rows
+    note = (
+        f"{lacking:,} rows lack a regressor of {dataset.spec.outcome_names[1]}, so its averages "
+        f"describe only the other {rows - lacking:,} rows, and not the whole population."
+    )
+    warn(note, UserWarning)
+    return [note]
 
 
 def _subgroups(dataset: Dataset, by: Any, at: str) -> list[tuple[dict[str, Any], Sample]]:

@@ -176,9 +176,7 @@ class Reports(Questions):
         chosen = question.variables.select(variables)
         outcomes = self._dataset.spec.outcome_names
         levels = {
-            v.name: [
-                (x, question.variables.columns({v.name: x})[v.name]) for x in v.levels or (0, 1)
-            ]
+            v.name: [question.variables.columns({v.name: x})[v.name] for x in v.levels or (0, 1)]
             for v in chosen
             if v.levels or (v.is_dummy and (dummy or v.name in outcomes))
         }

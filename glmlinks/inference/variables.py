@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from glmlinks.data import columns as cols
 from glmlinks.data.columns import Column
@@ -35,6 +36,8 @@ class Variable:
         Those that it enters.
     is_dummy, is_count : bool
         For a number: whether it is always 0 or 1, and whether it is always whole.
+    labels : tuple of str
+        For a number that acts only through steps: the range that each of `levels` stands for.
     """
 
     name: str
@@ -42,6 +45,7 @@ class Variable:
     equations: frozenset[int]
     is_dummy: bool = False
     is_count: bool = False
+    labels: tuple[str, ...] = ()
 
 
 class Variables(Mapping[str, Variable]):
@@ -105,15 +109,31 @@ class Variables(Mapping[str, Variable]):
         flags = self.sample.reduce(functools.partial(_whole_and_binary, numbers), np.logical_and)
         variables = {}
         for name, own in uses.items():
-            equations = frozenset(i for i, _, _ in own)
+            offsets = (
+                i for i in range(len(self.spec.equations)) if self.spec.offset_column(i) == name
+            )
+            equations = frozenset([*(i for i, _, _ in own), *offsets])
+            factors = list({factor.name: factor for _, factor, _ in own}.values())
             direct = [use for use in own if _is_just_its_variable(use[1])]
+            is_flat = all(factor.is_flat for factor in factors)
+            is_alone = all(factor.variables == (name,) for factor in factors)
+            is_one_term = len(factors) == 1 and factors[0].levels is not None
             if direct:
                 variables[name] = Variable(name, _base_first(direct), equations)
-            elif all(factor.levels is not None for _, factor, _ in own):
-                for term in dict.fromkeys(factor.name for _, factor, _ in own):
-                    same = [use for use in own if use[1].name == term]
-                    variables[term] = Variable(
-                        term, _base_first(same), frozenset(u[0] for u in same)
+            elif is_flat and is_alone and not is_one_term and name in numbers:
+                # Switching such terms one at a time would make rows that cannot exist.
+                spans = sorted(
+                    self.sample.reduce(functools.partial(_spans, factors), _merge_spans).values()
+                )
+                labels = tuple(f"{a:g}" if a == b else f"[{a:g}, {b:g}]" for a, b in spans)
+                variables[name] = Variable(
+                    name, tuple(a for a, _ in spans), equations, labels=labels
+                )
+            elif all(f.levels is not None for f in factors) and (is_one_term or not is_alone):
+                for factor in factors:
+                    same = [use for use in own if use[1].name == factor.name]
+                    variables[factor.name] = Variable(
+                        factor.name, _base_first(same), frozenset(u[0] for u in same)
                     )
             elif name in numbers:
                 is_count, is_dummy = flags[numbers.index(name)]
@@ -131,7 +151,7 @@ def settings(spec: Specification, values: Mapping[Any, Any] | None) -> list[dict
     if not isinstance(values, Mapping):
         raise ValueError(f"Give values as a dict such as {{'age': [30, 50]}}, not {values!r}.")
     factors = [f.name for eq in spec.equations for f in eq.design.factors if f.levels is not None]
-    offsets = [spec.option_columns[eq.offset] for eq in spec.equations if eq.offset]
+    offsets = map(spec.offset_column, range(len(spec.equations)))
     known = list(dict.fromkeys([*spec.variables, *factors, *filter(None, offsets)]))
     columns = dict(enumerate(spec.equations[0].design.names))
     names = [columns.get(key, key) for key in values]
@@ -165,6 +185,18 @@ def _whole_and_binary(names: list[str], block: Sample) -> Array:
         if all((part == np.round(part)).all() for part in (values[:16], values)):
             row[:] = True, values.min(initial=0) >= 0 and values.max(initial=0) <= 1
     return flags
+
+
+def _spans(factors: list[Factor], block: Sample) -> dict[Any, tuple[float, float]]:
+    """The range of the factors' one variable, for each pattern of their steps."""
+    values = pd.Series(block.columns[factors[0].variables[0]])
+    patterns = [factor.values(block.columns).ravel() for factor in factors]
+    return {key: (part.min(), part.max()) for key, part in values.groupby(patterns)}
+
+
+def _merge_spans(ours: dict[Any, Any], theirs: dict[Any, Any]) -> dict[Any, Any]:
+    ends = {key: ours.get(key, ()) + theirs.get(key, ()) for key in ours | theirs}
+    return {key: (min(values), max(values)) for key, values in ends.items()}
 
 
 def _found(name: str, block: Sample) -> set[Any]:

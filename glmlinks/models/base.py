@@ -32,7 +32,16 @@ from glmlinks.numerics.cone import Cone
 from glmlinks.numerics.parallel import serial_blas
 
 #: Keywords that statsmodels users type by habit, and that change nothing here.
-_HABITS = ("disp", "method", "full_output", "skip_hessian", "warn_convergence")
+_HABITS = (
+    "disp",
+    "method",
+    "full_output",
+    "skip_hessian",
+    "warn_convergence",
+    "gtol",
+    "xtol",
+    "ftol",
+)
 
 
 class Model(Description, Storable, GenericLikelihoodModel):
@@ -178,9 +187,7 @@ class Model(Description, Storable, GenericLikelihoodModel):
             start_params, cov_type = None, start_params
         check_keywords(habits, [*_HABITS, *Settings.KEYWORDS, "start_params", "maxiter", "tol"])
         model, settings = Settings.resolve(self, cov_type, cov_kwds, information, scale, use_t)
-        with serial_blas:
-            estimate = model._estimate(model._controls(start_params, maxiter, tol))
-            return model.results_class.of(model, estimate, settings)
+        return model._fitted(settings, model._controls(start_params, maxiter, tol), {})
 
     def fit_regularized(
         self,
@@ -214,10 +221,12 @@ class Model(Description, Storable, GenericLikelihoodModel):
         """
         check_choice("method", method, penalties.METHODS)
         model, settings = Settings.resolve(self, cov_type, cov_kwds, "observed", None, use_t)
-        with serial_blas:
-            controls = model._controls(start_params, maxiter, tol)
-            estimate = model._penalized_estimate(penalties.describe(model, method, alpha), controls)
-            return model.results_class.of(model, estimate, settings)
+        controls = model._controls(start_params, maxiter, tol)
+        return model._fitted(settings, controls, penalties.describe(model, method, alpha))
+
+    @serial_blas
+    def _fitted(self, settings: Settings, controls: Controls, penalty: dict[str, Any]) -> Results:
+        return self.results_class.of(self, self._estimate(controls, penalty), settings)
 
     # The interface of statsmodels' likelihood models, in the parameters as they are reported.
 
@@ -319,12 +328,11 @@ class Model(Description, Storable, GenericLikelihoodModel):
 
     # What a subclass may change.
 
-    def _estimate(self, controls: Controls) -> Estimate:
-        """Maximum likelihood."""
+    def _estimate(self, controls: Controls, penalty: dict[str, Any] | None = None) -> Estimate:
+        """Maximum likelihood, or its penalised form."""
+        if penalty:
+            return self._refined(functools.partial(penalties.estimate, penalty=penalty), controls)
         return self._refined(estimation.maximum_likelihood, controls)
-
-    def _penalized_estimate(self, penalty: dict[str, Any], controls: Controls) -> Estimate:
-        return self._refined(functools.partial(penalties.estimate, penalty=penalty), controls)
 
     def _refined(self, estimate: Any, controls: Controls) -> Estimate:
         """Run ``estimate(model, controls)``; again and again, for a model that approximates."""

@@ -295,10 +295,7 @@ class BivariateModel(Model, stored_as="bivariate"):
         return drawn
 
     def _extends(self, other: Any) -> bool:
-        return super()._extends(other) and (other.copula, other.spec.observed) == (
-            self.copula,
-            self.spec.observed,
-        )
+        return super()._extends(other) and other.copula == self.copula
 
     def _facts(self) -> list[tuple[str, str]]:
         return [("Margins", self._link_name), ("Copula", self.copula)]

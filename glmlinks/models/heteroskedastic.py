@@ -54,7 +54,7 @@ class HeteroskedasticModel(Model, stored_as="heteroskedastic"):
     >>> import glmlinks as gl
     >>> swiss = gl.datasets.load("swiss_labor")
     >>> model = gl.HeteroskedasticModel.from_formula(
-    ...     "participation ~ income + age + foreign", swiss, scale_formula="~ youngkids"
+    ...     "participation ~ income + age + foreign", swiss, scale_formula="~ age"
     ... )
     >>> results = model.fit()
     """

@@ -144,9 +144,18 @@ class LinearResults(Results, stored_as="linear results"):
     def _saturated_loglike(self) -> float:
         return 0.0
 
+    @property
+    def _lr_df(self) -> float:
+        return self._totals["trials"] - self.model.nparams
+
+    @property
+    def _df(self) -> float:
+        """Classical errors count individuals, and sandwiches the rows."""
+        return self._lr_df if self.use_t and not self._settings.is_sandwich else super()._df
+
     def _normal_loglike(self, half_squares: float) -> float:
-        count = self._totals["weight"]
-        return float(-count / 2 * (np.log(-4 * np.pi * half_squares / count) + 1))
+        variance = -2 * half_squares / self._totals["weight"]
+        return float(-self._totals["trials"] / 2 * (np.log(2 * np.pi * variance) + 1))
 
     def _covariance_factor(self) -> float:
         if self.cov_type == "cluster" and self._settings.corrects:
@@ -204,7 +213,7 @@ class LinearProbabilityModel(Model, stored_as="linear"):
         """Half the sum of squared residuals, negated."""
         return float(self._likelihood()(self._theta(params), 0).value)
 
-    def _estimate(self, controls: Controls) -> Estimate:
+    def _estimate(self, controls: Controls, penalty: dict[str, Any] | None = None) -> Estimate:
         return Estimate.of(*search(self._likelihood(), (), np.zeros(self.nparams), controls))
 
     def _facts(self) -> list[tuple[str, str]]:

@@ -66,6 +66,8 @@ class Settings:
                 "cov_type='cluster' and cov_kwds={'groups': 'column'} go together; "
                 "no other covariance takes cov_kwds."
             )
+        if keywords.pop("df_correction", True) is not True:
+            raise ValueError("With clusters, t tests always have G - 1 degrees of freedom.")
         check_keywords(keywords, ["groups", "use_correction"])
         scale = _checked_scale(model, scale, cov_type)
         if keywords:
@@ -84,6 +86,8 @@ def _checked_scale(model: Model, scale: Any, cov_type: str) -> str | float | Non
     if cov_type != "nonrobust":
         raise ValueError("Sandwich errors already allow for overdispersion. Leave out scale=.")
     if isinstance(scale, str) and scale.upper() == "X2":
+        if not isinstance(model.dataset.sample, Sample):
+            raise ValueError("scale='X2' needs all rows in memory. Use cov_type='robust'.")
         return "X2"
     if isinstance(scale, str) or not 0 < scale < np.inf:
         raise ValueError(f"scale must be 'X2' or a positive number, not {scale!r}.")

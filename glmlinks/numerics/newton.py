@@ -99,7 +99,7 @@ def maximize(
     thrifty = hessian is not None
     point, here = start, objective(start, 1 if thrifty else 2)
     step, previous_gain, iterations = np.zeros_like(start), np.inf, 0
-    failure = "" if here.is_finite() else "the log-likelihood is not finite at the starting values"
+    failure = "" if here.is_finite() else "the log-likelihood or a derivative is not finite"
     while not failure:
         exact = here.hessian is not None
         hessian = here.hessian if exact else hessian

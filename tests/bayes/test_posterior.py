@@ -218,3 +218,30 @@ def test_compare_marks_small_differences_as_indecisive():
         gl.bayes.compare(
             {**posteriors, "other": gl.bayes.sample(gl.logit("y1 ~ x", DATA), draws=1000, seed=1)}
         )
+
+
+def test_units_that_are_all_but_certain_do_not_spoil_leave_one_out():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=300)
+    data = {"x": x, "y": rng.random(300) < -np.expm1(-np.exp(1.5 * x))}
+    model = gl.BinomialModel.from_formula("y ~ x", data, link="cloglog")
+    posterior = gl.bayes.sample(model, seed=1)
+    close(posterior.loo().elpd, posterior.waic().elpd, 0, 0.05)
+    assert posterior.loo().unreliable == 0
+    with pytest.warns(ConvergenceWarning), pytest.raises(ValueError, match="100 draws"):
+        gl.bayes.sample(model, draws=20, chains=1, seed=1).loo()
+
+
+def test_a_ratio_is_reported_by_its_median():
+    posterior = gl.bayes.sample(gl.logit("y ~ y1", DATA), draws=1000, seed=1)
+    found = posterior.contrast({"y1": 1}, measure="odds_ratio").estimate
+    close(found, np.exp(posterior.draws["y1"].median()), 1e-5)
+
+
+def test_leaving_out_different_groups_is_not_paired():
+    data = DATA.assign(other=DATA.index % 100)
+    models = [
+        gl.RandomInterceptModel.from_formula("y ~ x", data, groups=g) for g in ("unit", "other")
+    ]
+    table = gl.bayes.compare([gl.bayes.sample(model, WIDE, seed=1) for model in models])
+    assert table[["delta_elpd", "delta_elpd_se"]].isna().all(axis=None)

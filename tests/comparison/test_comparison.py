@@ -155,3 +155,54 @@ def test_errors_allow_for_the_estimated_shape():
         5e-3,
     )
     close(profile.results.aic, -2 * profile.results.llf + 6)
+
+
+def test_results_bring_their_clusters_and_their_penalty(murder):
+    copies = DATA.iloc[:60].assign(person=range(60)).loc[lambda d: d.index.repeat(20)]
+    copies = copies.reset_index(drop=True)
+    clustered = gl.logit("y ~ x", copies).fit(cov_type="cluster", cov_kwds={"groups": "person"})
+    comparison = gl.compare_links(clustered, splits=5, seed=1)
+    close(comparison.effect_errors["logit"].to_numpy(), clustered.get_margeff().margeff_se)
+    # Whole clusters are held out, so the copies change nothing.
+    once = gl.logit("y ~ x", copies[::20]).fit(cov_type="cluster", cov_kwds={"groups": "person"})
+    close(comparison.log_loss, gl.compare_links(once, splits=5, seed=1).log_loss, 1e-4)
+    assert "not counted" in comparison.verdict
+    with pytest.raises(ValueError, match="cannot keep"):
+        gl.profile_link(clustered)
+
+    firth = gl.logit(MURDER, murder).fit_regularized("firth")
+    comparison = gl.compare_links(firth, ["logit", "probit"], splits=3.0, seed=1)
+    close(comparison.results["logit"].params, firth.params)
+    assert comparison.penalized_splits == 0
+
+
+def test_a_saturated_model_has_one_test_error_for_all_links():
+    small = DATA.iloc[:45]
+    errors = gl.compare_links(gl.logit("y3 ~ g", small), splits=100, seed=1).test_error
+    assert (errors.nunique(axis=1) == 1).mean() > 0.97
+
+
+def test_nesting_needs_the_same_groups_links_and_terms():
+    import dask.dataframe as dd
+
+    fit = lambda *given, **options: gl.RandomInterceptModel.from_formula(*given, **options).fit()  # noqa: E731
+    with pytest.raises(ValueError, match="groups differ"):
+        gl.lrtest(fit("y ~ x", DATA, groups="cluster"), fit("y ~ x + z", DATA, groups="unit"))
+    one, other = {"y1": "logit", "y2": "probit"}, {"y1": "probit", "y2": "logit"}
+    with pytest.raises(ValueError, match="links differ"):
+        gl.lrtest(fit("y1 + y2 ~ x", DATA, link=one), fit("y1 + y2 ~ x + z", DATA, link=other))
+    with pytest.raises(ValueError, match="mixed links"):
+        gl.compare_links(gl.biprobit("y1 + y2 ~ x", DATA), [one, "probit"])
+
+    pieces = dd.from_pandas(DATA, npartitions=2)
+    large = gl.logit("y ~ x + z", pieces).fit()
+    with pytest.raises(ValueError, match="a term"):
+        gl.lrtest(gl.logit("y ~ exposure", pieces).fit(), large)
+    close(gl.lrtest(gl.logit("y ~ x", DATA).fit(), large).statistic, large.lr_test("z = 0")[0])
+
+
+def test_a_product_compares_with_a_probit_of_the_same_outcome():
+    data = simulated(2000)
+    product = gl.biprobit(["both ~ z + x", "both ~ x + g"], data, observed="product").fit()
+    table = gl.compare([gl.probit("both ~ z + x + g", data).fit(), product])
+    assert table["delta_aic"].iloc[0] > 10

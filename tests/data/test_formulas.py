@@ -235,3 +235,51 @@ def test_an_identifier_as_a_factor_is_refused_before_it_allocates():
 def test_a_dot_stands_for_hundreds_of_columns():
     wide = pd.DataFrame(np.random.default_rng(0).normal(size=(1500, 600))).add_prefix("v")
     assert len(gl.logit("y ~ .", wide.assign(y=np.arange(1500) % 2)).exog_names) == 601
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["I(g.astype('category').cat.codes)", "pd.cut(n, 2, labels=False)", "I(n / n.nunique())"],
+)
+def test_terms_that_depend_on_which_values_occur_are_not_evaluated_on_new_rows(term):
+    with pytest.raises(ValueError, match="depends on other rows"):
+        gl.logit(f"y ~ {term}", DATA).fit().predict(DATA.iloc[:5])
+
+
+def test_a_lag_and_an_absent_reference_level_are_refused():
+    with pytest.raises(ValueError, match="order of the rows"):
+        gl.logit("y ~ x.shift(1, fill_value=0)", DATA)
+    with pytest.raises(ValueError, match="reference level"):
+        gl.logit("y ~ C(n, Treatment(2))", DATA, subset=DATA["n"] > 2)
+
+
+def test_an_order_of_levels_holds_in_new_data():
+    data = DATA.assign(g=pd.Categorical(DATA["g"], ["c", "a", "b"], ordered=True))
+    results = gl.logit("y ~ I(g >= 'a')", data).fit()
+    close(results.predict(DATA), results.fittedvalues)
+
+
+def test_truth_values_add_up_and_dummies_combine():
+    data = DATA.assign(a=(DATA["x"] > 0) * 1, b=(DATA["z"] > 0) * 1)
+    close(gl.logit("y ~ I((x > 0) + (z > 0))", data).exog[:, 1], data["a"] + data["b"])
+    close(gl.logit("y ~ I(a & b)", data).exog[:, 1], data["a"] * data["b"])
+
+
+def test_a_median_counts_each_individual():
+    repeated, formula = DATA.loc[DATA.index.repeat(DATA["n"])], "y ~ I(x > x.median())"
+    close(
+        gl.logit(formula, DATA, freq_weights="n").fit().params,
+        gl.logit(formula, repeated).fit().params,
+    )
+
+
+def test_a_hypothesis_may_be_spelled_as_the_formula_was():
+    results = gl.logit("y ~ I(x^2) + `my z`", DATA.rename(columns={"z": "my z"})).fit()
+    close(results.t_test("I(x^2) = 0, `my z` = 0").tvalue, results.tvalues.to_numpy()[1:])
+
+
+def test_a_saved_index_and_numbers_with_units_are_refused():
+    with pytest.raises(ValueError, match="index_col=0"):
+        gl.logit("y ~ .", pd.read_csv(io.StringIO(DATA.to_csv())))
+    with pytest.raises(ValueError, match="numbers stored as text"):
+        gl.logit("y ~ mass", DATA.assign(mass=DATA["n"].astype(str) + " kg"))

@@ -163,3 +163,20 @@ def test_the_users_data_are_never_changed():
     results = gl.logit("y ~ standardize(x) + g", data, offset="exposure").fit()
     results.get_margeff(atexog={"x": 1}), results.predict(data), results.simulate(1)
     pd.testing.assert_frame_equal(data, before)
+
+
+def test_a_subset_is_never_guessed():
+    flags = (DATA["x"] > 0) * 1
+    assert gl.logit("y ~ x", DATA, subset=flags[:200]).nobs == flags[:200].sum()
+    assert gl.logit("y ~ x", DATA, subset=DATA.index[flags == 1]).nobs == flags.sum()
+    for data, subset in ((DATA, DATA["repeats"]), (pd.concat([DATA, DATA]), [5, 6, 7, 8])):
+        with pytest.raises(ValueError, match="subset must be"):
+            gl.logit("y ~ x", data, subset=subset)
+
+
+def test_labelled_new_data_are_never_matched_by_position():
+    x = sm.add_constant(DATA[["x", "exposure"]])
+    results = gl.BinomialModel(DATA["y"], x).fit()
+    close(np.asarray(results.predict(x.iloc[0, ::-1])), results.fittedvalues[0])
+    with pytest.raises(ValueError, match="no column 'exposure'"):
+        results.predict(x.rename(columns={"exposure": "other"}))

@@ -256,3 +256,39 @@ def test_the_frame_has_its_columns_and_a_row_per_cell():
         "conf_high",
     ]
     assert len(frame) == 2 * 6 * 2
+
+
+def test_an_offset_that_is_also_a_variable_moves_with_it():
+    results = gl.logit("y ~ x + z", DATA, offset="z").fit()
+    plain = gl.logit("y ~ x + z", DATA).fit()
+    close(results.get_margeff().margeff_se, plain.get_margeff().margeff_se)
+    close(results.get_margeff("mean").margeff, plain.get_margeff("mean").margeff)
+    close(
+        results.contrast({"z": 1}, {"z": 0}).estimate, plain.contrast({"z": 1}, {"z": 0}).estimate
+    )
+
+
+@pytest.mark.parametrize(
+    ("steps", "factor"),
+    [
+        ("I(g == 'b') + I(g == 'c')", "g"),
+        ("I(n > 3) + I(n > 6)", "pd.cut(n, [0, 3, 6, 9])"),
+        ("np.where(z > 0, 1, 0)", "I(z > 0)"),
+        ("n + I((n >= 5) * 1)", "n + I(n >= 5)"),
+    ],
+)
+def test_steps_in_one_variable_are_changed_together(steps, factor):
+    ours, expected = (
+        gl.logit(f"y ~ {right}", DATA).fit().get_margeff() for right in (steps, factor)
+    )
+    close([*ours.margeff, *ours.margeff_se], [*expected.margeff, *expected.margeff_se])
+
+
+def test_averages_over_new_data_use_its_trials_and_say_if_weights_are_lacking():
+    counts = gl.logit("s ~ x", DATA, trials="n").fit()
+    close(
+        counts.get_prediction(DATA[["x", "n"]], average=True).estimate,
+        DATA["s"].sum() / DATA["n"].sum(),
+    )
+    with pytest.warns(UserWarning, match="count equally"):
+        gl.logit("y ~ x", DATA, sampling_weights=DATA["w"]).fit().get_prediction(DATA, average=True)

@@ -190,7 +190,8 @@ def test_selection_recovers_the_truth_and_keeps_unselected_rows():
     assert results.nobs == len(data)
     assert_recovers(results, [0.3, 1, -0.2, 0.8, -0.5])
     assert results.predict()["y"].isna().equals(~seen)
-    assert np.isfinite(results.get_margeff().margeff_se).all()
+    with pytest.warns(UserWarning, match="lack a regressor"):
+        assert np.isfinite(results.get_margeff().margeff_se).all()
 
 
 def test_the_product_model_recovers_the_truth():
@@ -249,3 +250,24 @@ def test_events_and_conditions_are_consistent():
     close(results.predict(which="any"), 1 - joint["y1=0, y2=0"])
     close(results.predict(given={"y1": 0}), joint["y1=0, y2=1"] / (1 - margins["y1"]))
     close(results.predict(which="all", given={"y2": 0}), 0)
+
+
+def test_an_outcome_among_unnamed_columns_makes_the_model_recursive():
+    data = simulated(600)
+    shared = np.column_stack([np.ones(600), data.x])
+    exogs = [np.column_stack([shared, data.z]), np.column_stack([shared, data.y1])]
+    ours = gl.BivariateModel(data[["y1", "y2"]].to_numpy(), exogs).fit()
+    named = gl.biprobit(["y1 ~ x + z", "y2 ~ x + y1"], data).fit()
+    close(ours.treatment_effect().estimate, named.treatment_effect().estimate)
+    close(ours.predict(exogs), named.predict())
+
+
+def test_selection_reads_no_unselected_outcome_and_says_whose_average_it_is():
+    data = simulated(600)
+    formulas = ["y1 ~ x + z", "seen ~ x + exposure"]
+    clean = gl.biprobit(formulas, data, observed="selection").fit()
+    coded = data.assign(seen=data.seen.fillna(-9), exposure=data.exposure.where(data.y1 == 1))
+    results = gl.biprobit(formulas, coded, observed="selection").fit()
+    close(results.params, clean.params, 1e-6)
+    with pytest.warns(UserWarning, match=f"only the other {data.y1.sum()} rows"):
+        assert "whole population" in " ".join(str(results.get_margeff()).split())

@@ -93,3 +93,12 @@ def test_a_vanishing_ridge_is_maximum_likelihood_in_every_model(name):
     model = build(name)
     close(model.fit_regularized("ridge", alpha=1e-8).params, model.fit().params, 1e-4, 1e-6)
     assert "Cauchy" in str(model.fit_regularized("cauchy").summary())
+
+
+@pytest.mark.parametrize("method", ["firth", "cauchy"])
+def test_a_sandwich_does_not_shrink_the_error_of_a_separated_term(method):
+    data = simulated(1000).assign(d=lambda d: d["y"] * (d.index % 9 == 0))
+    plain = gl.logit("y ~ x + d", data).fit_regularized(method)
+    close(
+        gl.logit("y ~ x + d", data, sampling_weights=30).fit_regularized(method).bse, plain.bse, 0.1
+    )

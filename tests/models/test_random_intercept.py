@@ -151,3 +151,11 @@ def test_predictions_average_over_the_intercept_unless_conditional():
 def test_what_breaks_the_group_as_a_unit_is_refused(options, fit, message):
     with pytest.raises(ValueError, match=message):
         Model.from_formula("y ~ x", simulated(), **options).fit(**fit)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sigma_of_zero_has_an_upper_profile_limit(seed):
+    data = simulated(200, seed).assign(group=np.random.default_rng(seed).integers(0, 40, 200))
+    results = Model.from_formula("y1 ~ x + z", data, groups="group").fit()
+    upper = results.conf_int(method="profile").iloc[-1, 1]
+    close(results.lr_test(f"sigma = {upper}").statistic, 3.841459, 1e-3)

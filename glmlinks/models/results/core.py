@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import special
 from scipy.linalg import block_diag
 from statsmodels.base.model import LikelihoodModelResults
-from statsmodels.tools.sm_exceptions import ConvergenceWarning
+from statsmodels.tools.sm_exceptions import ConvergenceWarning, InvalidTestWarning
 
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import listing, warn
@@ -229,6 +229,8 @@ class Fit(Reports, Saved, LikelihoodModelResults):
             notes.append("The fit did not converge, so these numbers are not reliable.")
         if not self._is_regular.all():
             notes.append("Errors treat infinite coefficients and boundary estimates as known.")
+        if estimate.separation:
+            notes.append("A row with any share of a separated term is certain, and has no slopes.")
         root = basis @ square_root(self._covariance["matrix"])
         return DeltaMethod(basis @ estimate.theta, root, self._df, notes)
 
@@ -239,15 +241,31 @@ class Fit(Reports, Saved, LikelihoodModelResults):
         information = (
             self._likelihood.information(estimate.theta) if expected else -estimate.hessian
         )
-        matrix, clusters = inverse_within(information, estimate.free), 0
+        matrix = bread = inverse_within(information, estimate.free)
+        clusters = 0
         if settings.is_sandwich:
             matrix, clusters = sandwich(
                 self._likelihood,
                 estimate.theta,
-                matrix,
+                bread,
                 estimate.free,
                 settings.cov_type,
                 settings.corrects,
+            )
+        if (
+            settings.is_sandwich
+            and self._penalty
+            and any(cones := [p.cone for p in self.model._pilots])
+        ):
+            # Separated rows have hardly any residual, and would make the errors vanish. They and
+            # the penalty enter with the variance that the model gives them.
+            rest = self.model._likelihood(cones)
+            known = (
+                rest.information(estimate.theta) if expected else -rest(estimate.theta, 2).hessian
+            )
+            matrix = (
+                matrix
+                + bread @ (information - known) @ bread * self._dataset.sample.totals.mean_weight
             )
         if "drift" in self._shape:
             matrix = matrix + np.outer(self._shape["drift"], self._shape["drift"])
@@ -369,6 +387,14 @@ class Fit(Reports, Saved, LikelihoodModelResults):
             raise ValueError(
                 f"With sampling weights there is no true likelihood, and so no {what}. "
                 "Use Wald tests, such as wald_test and wald_test_terms."
+            )
+
+    def _warn_if_clustered(self) -> None:
+        if self.cov_type == "cluster":
+            warn(
+                "Likelihood-ratio tests and profile intervals ignore the clusters. Use Wald or "
+                "score tests, and Wald intervals.",
+                InvalidTestWarning,
             )
 
     def _criterion(self, name: str, charge: float) -> float:

@@ -122,7 +122,8 @@ class Presentation(Testing):
             for part in design.parts:
                 shares = any(uses[n] > 1 or f.width > 1 for f in part.factors for n in f.variables)
                 for column in range(part.start, part.stop) if part.factors else ():
-                    if design.kept[column]:
+                    # Without an intercept, the levels of a factor stand in for it.
+                    if design.kept[column] and not design.constant[design.ranks[column]]:
                         matrix.append(
                             identity[slot.start + design.ranks[column]] / getattr(link, "scale", 1)
                         )

@@ -32,9 +32,7 @@ class Restrictions(Fit):
 
     @property
     def _lr_df(self) -> float:
-        return (
-            self.df_resid if self._settings.scale == "X2" or self.model._no_likelihood else np.inf
-        )
+        return self.df_resid if self._settings.scale == "X2" else np.inf
 
     def _combine(self, matrix: Array) -> Array:
         return np.where(matrix != 0, matrix * np.nan_to_num(self._finite_params), 0).sum(axis=1)

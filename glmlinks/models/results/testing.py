@@ -61,6 +61,7 @@ class Testing(Restrictions):
             critical_value(alpha, self._df),
         )
         if method == "profile":
+            self._warn_if_clustered()
             ends = np.array([self._profile(i, critical) for i in positions])
         else:
             spread = np.where(
@@ -128,6 +129,7 @@ class Testing(Restrictions):
         -------
         HypothesisTest
         """
+        self._warn_if_clustered()
         if r_matrix is None:
             return self._lr(self.model._own_hypothesis() or self._no_slopes())
         return self._lr(self._restriction(r_matrix))
@@ -247,6 +249,7 @@ class Testing(Restrictions):
         self, skip_single: bool = False, combine_terms: Sequence[str] = ()
     ) -> WaldTestResults:
         """`wald_test_terms` with likelihood-ratio tests."""
+        self._warn_if_clustered()
         return self._by_term(self._lr, skip_single, combine_terms)
 
     def score_test_terms(
@@ -314,12 +317,7 @@ class Testing(Restrictions):
         dataset = self.model._limit_dataset(self._estimate.separation).with_designs(names, build)
         model = self.model.clone(dataset)
         with serial_blas:
-            penalty = self._penalty
-            estimate = (
-                model._penalized_estimate(penalty, Controls())
-                if penalty
-                else model._estimate(Controls())
-            )
+            estimate = model._estimate(Controls(), self._penalty)
         return type(self)(
             model._as_fitted(estimate),
             estimate,
