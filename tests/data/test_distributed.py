@@ -65,7 +65,7 @@ def test_a_bivariate_fit_on_a_cluster_equals_the_one_in_memory(cluster):
         model = gl.biprobit(["y1 ~ center(x) + z", "y2 ~ x + g"], data, offset={"y2": "exposure"})
         return model.fit(cov_type="cluster", cov_kwds={"groups": "wave"})
 
-    with dask.config.set(scheduler=cluster):
+    with cluster.as_current(), dask.config.set(scheduler="distributed"):
         ours = fit(partitioned())
         assert_same(ours, expected := fit(DATA))
         lazy = ours.predict(partitioned())
@@ -85,12 +85,13 @@ def test_a_worker_may_be_lost_in_mid_fit(cluster, tmp_path):
             os._exit(1)
         return part
 
-    with dask.config.set(scheduler=cluster):
+    with cluster.as_current(), dask.config.set(scheduler="distributed"):
         model = gl.probit("y ~ x + g", partitioned(load=load))
         model._pilots  # noqa: B018  (so that the worker dies holding the miniature)
         armed.touch()
         close(model.fit().params, gl.probit("y ~ x + g", DATA).fit().params, 1e-8)
     assert not armed.exists()
+    cluster.wait_for_workers(2, timeout=60)
 
 
 @pytest.mark.parametrize(
