@@ -94,7 +94,8 @@ class HypothesisTest(Summarized):
 
     def summary(self) -> Summary:
         """A printable summary."""
-        row = [self.distribution, tables.number(self.statistic), f"{self.pvalue:.4g}"]
+        p = "<1e-300" if self.pvalue < 1e-300 else f"{self.pvalue:.4g}"
+        row = [self.distribution, tables.number(self.statistic), p]
         sections = [Section(["distribution", "statistic", "p-value"], [row], "lrr")]
         if self.table is not None:
             sections.append(Section.of_frame(self.table, self.table.index.name))
