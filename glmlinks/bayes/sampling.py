@@ -119,7 +119,7 @@ def _check(model: Model, prior: Any, draws: Any, max_draws: Any, chains: Any) ->
     ):
         if value is not None and not (isinstance(value, int | np.integer) and value >= least):
             raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    model.dataset.index  # noqa: B018  (refuses at once if the rows are not in memory)
+    model.dataset.require_in_memory("A posterior")
 
 
 def _mode(model: Model, density: Density) -> tuple[Array, Array]:

@@ -109,7 +109,7 @@ def require_link(given: Any) -> Model:
         )
     if "sampling_weights" in model.spec.option_columns:
         raise ValueError("With sampling weights there is no true likelihood to compare links by.")
-    model.dataset.index  # noqa: B018  (refuses at once if the rows are not in memory)
+    model.dataset.require_in_memory("Comparing links")
     return model
 
 

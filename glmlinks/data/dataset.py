@@ -59,6 +59,11 @@ class Dataset:
             )
         return self.rows
 
+    def require_in_memory(self, purpose: str) -> None:
+        """Refuse at once, naming the `purpose`, if the rows were removed or are in pieces."""
+        assert self.sample is not None and self.records is not None
+        self.records.whole(purpose)
+
     @functools.cached_property
     def index(self) -> pd.Index:
         """The labels of the rows used."""

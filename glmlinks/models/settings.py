@@ -86,8 +86,7 @@ def _checked_scale(model: Model, scale: Any, cov_type: str) -> str | float | Non
     if cov_type != "nonrobust":
         raise ValueError("Sandwich errors already allow for overdispersion. Leave out scale=.")
     if isinstance(scale, str) and scale.upper() == "X2":
-        if not isinstance(model.dataset.sample, Sample):
-            raise ValueError("scale='X2' needs all rows in memory. Use cov_type='robust'.")
+        model.dataset.require_in_memory("scale='X2', unlike cov_type='robust',")
         return "X2"
     if isinstance(scale, str) or not 0 < scale < np.inf:
         raise ValueError(f"scale must be 'X2' or a positive number, not {scale!r}.")
