@@ -13,6 +13,7 @@ import pytest
 from scipy import stats
 
 import glmlinks as gl
+from tests.saved.reports import reported
 from tests.support import MODELS, MURDER, build, close, simulated
 
 DATA = simulated()
@@ -48,13 +49,10 @@ def test_every_model_loads_in_another_process(tmp_path):
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*.pickle")), ids=lambda path: path.stem)
 def test_files_from_every_released_format_open(path):
-    results, expected = (
-        gl.load(path),
-        json.loads((SAVED / "expected.json").read_text())[path.stem],
-    )
-    close(results.params.to_numpy(), expected["params"], 1e-9)
-    close(results.get_margeff().margeff_se, expected["effect_errors"], 1e-6)
-    close(np.ravel(results.predict())[:3], expected["predictions"], 1e-6)
+    results, expected = gl.load(path), json.loads((SAVED / "expected.json").read_text())[path.stem]
+    found = reported(results)
+    for name, numbers in expected.items():
+        close(found[name], numbers, 1e-9 if name == "params" else 1e-6)
     assert results.model.param_names[-1].rpartition("~")[2] in str(results.summary())
 
 
