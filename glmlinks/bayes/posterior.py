@@ -24,8 +24,7 @@ from glmlinks.inference.summary import Section, Summary
 from glmlinks.inference.uncertainty import LOG, Scale
 from glmlinks.models.base import Model
 from glmlinks.models.random_intercept import RandomInterceptModel
-from glmlinks.models.results.core import recorded
-from glmlinks.models.storage import Saved
+from glmlinks.models.storage import Saved, recorded
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
 
@@ -125,7 +124,7 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         ]
         left = [*model._outcome_facts(), *model._facts(), ("Sampler", self._record["sampler"])]
         right = [
-            ("Observations", f"{self._nobs:,}"),
+            ("Observations", f"{self.nobs:,}"),
             ("Chains", str(chains)),
             ("Draws each", f"{count:,}"),
         ]
@@ -272,7 +271,8 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         return diagnostics.convergence(self.model._params(self._thetas))
 
     @recorded
-    def _nobs(self) -> int:
+    def nobs(self) -> int:
+        """The rows used, times their frequency weights."""
         return self.model.nobs
 
     @recorded
@@ -291,8 +291,13 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         )
 
     def _record_all(self) -> None:
-        self._nobs, self._fingerprint  # noqa: B018
+        self.nobs, self._fingerprint  # noqa: B018
 
     def _state(self) -> dict[str, Any]:
         draws = {"thetas": self._thetas, "loglikes": self._loglikes, "densities": self._densities}
         return {"model": self.model, "prior": self.prior, **draws, "record": self._record}
+
+    @classmethod
+    def _from_state(cls, **state: Any) -> Posterior:
+        keys = ("model", "prior", "thetas", "loglikes", "densities", "record")
+        return cls(*(state[key] for key in keys))

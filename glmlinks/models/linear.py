@@ -18,7 +18,7 @@ from glmlinks.inference.search import Controls, Estimate, search
 from glmlinks.links import Logit
 from glmlinks.models.base import Model
 from glmlinks.models.results import Results
-from glmlinks.models.results.core import recorded
+from glmlinks.models.storage import recorded
 from glmlinks.numerics import Array
 from glmlinks.numerics.jet import Jet
 

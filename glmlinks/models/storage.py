@@ -1,20 +1,20 @@
 """Saved results, as plain values with a format version.
 
 A pickle of ours names one function, ``glmlinks.restore``, and holds only built-in types. Classes
-appear under the stable names given here, so they can move. To change a stored field, raise
-`FORMAT` and convert the old form in `restore`.
+and fields appear under the names of `stored_names`, so they can move and be renamed.
 """
 
 from __future__ import annotations
 
 import copy
-import dataclasses
+import functools
 import importlib
 import os
 import pickle
 import tempfile
 import types
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,43 +22,13 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from glmlinks import links
 from glmlinks.data.columns import Table
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.design import Design, Part
-from glmlinks.data.expressions import Expression
-from glmlinks.data.factors import Factor
 from glmlinks.data.records import Records
-from glmlinks.data.response import Outcome
-from glmlinks.data.specification import Equation, Specification
-from glmlinks.inference.search import Estimate
-from glmlinks.models.settings import Settings
-from glmlinks.numerics.cone import Cone
+from glmlinks.data.specification import Specification
+from glmlinks.models.stored_names import ADDED, FORMAT, LINKS, RECORDED, RECORDS
+from glmlinks.numerics.parallel import serial_blas
 
-FORMAT = 1
-
-_RECORDS: dict[str, Any] = {
-    "expression": Expression,
-    "factor": Factor,
-    "part": Part,
-    "design": Design,
-    "outcome": Outcome,
-    "equation": Equation,
-    "specification": Specification,
-    "cone": Cone,
-    "estimate": Estimate,
-    "settings": Settings,
-}
-_LINKS: dict[str, tuple[Any, tuple[str, ...]]] = {
-    "logit": (links.Logit, ("scale",)),
-    "probit": (links.Probit, ()),
-    "cauchit": (links.Cauchit, ()),
-    "cloglog": (links.CLogLog, ()),
-    "loglog": (links.LogLog, ()),
-    "t": (links.StudentT, ("df",)),
-    "aranda-ordaz": (links.ArandaOrdaz, ("alpha",)),
-    "distribution": (links.FromDistribution, ("dbn",)),
-}
 _STORABLE: dict[str, type[Storable]] = {}
 
 
@@ -135,6 +105,20 @@ class Saved(Storable):
         raise NotImplementedError
 
 
+def recorded(compute: Callable[[Any], Any]) -> Any:
+    """A property that needs the rows once. Its plain value then outlives them, and is saved."""
+    (key,) = (key for key, name in RECORDED.items() if name == compute.__name__)
+
+    @functools.wraps(compute)
+    def get(self: Any) -> Any:
+        if key not in self._record:
+            with serial_blas:
+                self._record[key] = compute(self)
+        return self._record[key]
+
+    return property(get)
+
+
 def restore(version: int, plain: Any) -> Any:
     """Rebuild a pickled model, results or posterior. Pickles call this; users need not."""
     if version > FORMAT:
@@ -177,14 +161,10 @@ class _Writer:
 
 def _taken_apart(value: Any) -> tuple[Any, ...]:
     kind = type(value)
-    for name, record in _RECORDS.items():
+    for name, (record, fields) in RECORDS.items():
         if kind is record:
-            return (
-                "record",
-                name,
-                {f.name: getattr(value, f.name) for f in dataclasses.fields(value)},
-            )
-    for name, (link, attributes) in _LINKS.items():
+            return "record", name, {key: getattr(value, field) for key, field in fields.items()}
+    for name, (link, attributes) in LINKS.items():
         if kind is link:
             return "link", name, [getattr(value, attribute) for attribute in attributes]
     match value:
@@ -275,6 +255,11 @@ class _Reader:
         return self._read[id(plain)]
 
 
+def _record(name: str, stored: dict[str, Any]) -> Any:
+    kind, fields = RECORDS[name]
+    return kind(**{fields[key]: value for key, value in (ADDED.get(name, {}) | stored).items()})
+
+
 def _dataset(spec: Specification, dropped: dict[str, int], rows: dict[str, Any] | None) -> Dataset:
     if rows is None:
         return Dataset(spec, Counter(dropped))
@@ -290,8 +275,8 @@ def _dataset(spec: Specification, dropped: dict[str, int], rows: dict[str, Any] 
 
 _BUILDERS: dict[str, Any] = {
     "array": lambda dtype, shape, content: np.frombuffer(content, dtype).reshape(shape).copy(),
-    "record": lambda name, fields: _RECORDS[name](**fields),
-    "link": lambda name, arguments: _LINKS[name][0](*arguments),
+    "record": _record,
+    "link": lambda name, arguments: LINKS[name][0](*arguments),
     "object": lambda kind, state: (_STORABLE[kind] if isinstance(kind, str) else kind)._from_state(
         **state
     ),

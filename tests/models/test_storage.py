@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import io
 import json
 import pickle
@@ -7,12 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 import glmlinks as gl
+from glmlinks.models import stored_names
 from tests.saved.reports import reported
 from tests.support import MODELS, MURDER, build, close, simulated
 
@@ -54,6 +55,12 @@ def test_files_from_every_released_format_open(path):
     for name, numbers in expected.items():
         close(found[name], numbers, 1e-9 if name == "params" else 1e-6)
     assert results.model.param_names[-1].rpartition("~")[2] in str(results.summary())
+
+
+@pytest.mark.parametrize("name", stored_names.RECORDS)
+def test_every_field_of_a_record_has_a_stored_name(name):
+    kind, fields = stored_names.RECORDS[name]
+    assert set(fields.values()) == {field.name for field in dataclasses.fields(kind)}
 
 
 def test_a_file_names_one_function_and_no_class():

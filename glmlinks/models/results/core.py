@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,28 +26,13 @@ from glmlinks.inference.search import Controls, Estimate
 from glmlinks.inference.uncertainty import DeltaMethod, two_sided
 from glmlinks.models.separation import SeparationWarning
 from glmlinks.models.settings import Settings
-from glmlinks.models.storage import Saved
+from glmlinks.models.storage import Saved, recorded
 from glmlinks.numerics import Array
 from glmlinks.numerics.cone import Cone
 from glmlinks.numerics.linalg import inverse_within, square_root
-from glmlinks.numerics.parallel import serial_blas
 
 if TYPE_CHECKING:
     from glmlinks.models.base import Model
-
-
-def recorded(compute: Callable[[Any], Any]) -> Any:
-    """A property that needs the rows once. Its plain value then outlives them, and is saved."""
-
-    @functools.wraps(compute)
-    def get(self: Any) -> Any:
-        key = compute.__name__.lstrip("_")
-        if key not in self._record:
-            with serial_blas:
-                self._record[key] = compute(self)
-        return self._record[key]
-
-    return property(get)
 
 
 class Fit(Reports, Saved, LikelihoodModelResults):
@@ -173,6 +158,10 @@ class Fit(Reports, Saved, LikelihoodModelResults):
             "settings": settings,
             "record": self._record,
         }
+
+    @classmethod
+    def _from_state(cls, **state: Any) -> Self:
+        return cls(state["model"], state["estimate"], state["settings"], state["record"])
 
     def _record_all(self) -> None:
         self.summary(), self.null_deviance, self._fingerprint

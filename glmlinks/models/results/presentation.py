@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,9 @@ from glmlinks.inference.hypotheses import HypothesisTest, Restriction
 from glmlinks.inference.summary import Section, Summary
 from glmlinks.inference.uncertainty import LOG
 from glmlinks.models import penalties
-from glmlinks.models.results.core import recorded
 from glmlinks.models.results.testing import Testing
+from glmlinks.models.storage import recorded
+from glmlinks.models.stored_names import TEST_FIELDS
 from glmlinks.numerics import Array
 
 
@@ -215,14 +215,20 @@ class Presentation(Testing):
                 if self._settings.is_sandwich or self._is_weighted
                 else self._lr(own)
             )
-        return [asdict(test) for test in tests if not np.isnan(test.statistic)]
+        return [
+            {key: getattr(test, field) for key, field in TEST_FIELDS.items()}
+            for test in tests
+            if not np.isnan(test.statistic)
+        ]
 
     def _notes(self) -> list[str]:
         model, notes = self.model, []
         if self._estimate.failure:
             notes.append(self._failure_note)
         else:
-            notes += [HypothesisTest(**test).sentence() for test in self._summary_tests]
+            for stored in self._summary_tests:
+                fields = {field: stored[key] for key, field in TEST_FIELDS.items()}
+                notes.append(HypothesisTest(**fields).sentence())
         if self._estimate.separation:
             notes.append(self._separation_note)
         params: Array = np.asarray(self.params)
