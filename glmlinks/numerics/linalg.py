@@ -40,9 +40,9 @@ def gram(matrix: Array) -> Array:
 
 def unit_diagonal(matrix: Array) -> tuple[Array, Array]:
     """Scale a symmetric matrix to a diagonal of ones; also return the divisors."""
-    scale = np.sqrt(np.abs(matrix.diagonal()))
+    scale = np.sqrt(np.abs(matrix.diagonal(0, -2, -1)))
     scale[scale == 0] = 1.0
-    return matrix / scale / scale[:, None], scale
+    return matrix / scale[..., None, :] / scale[..., None], scale
 
 
 def condition_number(matrix: Array) -> float:
@@ -55,12 +55,12 @@ def condition_number(matrix: Array) -> float:
     return float(values[-1] / values[0]) if values[0] > 0 else np.inf
 
 
-def solve_positive(matrix: Array, right: Array) -> Array | None:
-    """Solve by Cholesky's method; None unless `matrix` is clearly positive definite."""
+def solve_positive(matrix: Array, right: Array, least: float = 1e-13) -> Array | None:
+    """Solve by Cholesky's method; None unless every pivot is over `least` of its diagonal entry."""
     if not matrix.size:
         return right
     factor, solution, failed = lapack.dposv(matrix, right)
-    if failed or not (factor.diagonal() ** 2 > 1e-13 * matrix.diagonal()).all():
+    if failed or not (factor.diagonal() ** 2 > least * matrix.diagonal()).all():
         return None
     return solution
 
@@ -78,6 +78,13 @@ def square_root(covariance: Array) -> Array:
     scaled, scale = unit_diagonal(covariance)
     values, vectors = np.linalg.eigh(scaled)
     return scale[:, None] * (vectors * np.sqrt(np.where(values > 1e-15, values, 0))) @ vectors.T
+
+
+def inverse_root(curvature: Array, least: float = 1e-10) -> Array:
+    """A square root of the inverse of a symmetric matrix, whatever the signs of its eigenvalues."""
+    scaled, scale = unit_diagonal(curvature)
+    values, vectors = np.linalg.eigh(scaled)
+    return vectors / np.sqrt(np.maximum(np.abs(values), least)) / scale[:, None]
 
 
 def triangle(matrix: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmlinks.numerics import Array, Numeric
-from glmlinks.numerics.linalg import solve_positive, unit_diagonal
+from glmlinks.numerics.linalg import inverse_root, solve_positive, unit_diagonal
 
 
 class Evaluation(NamedTuple):
@@ -108,10 +108,10 @@ def maximize(
         negligible = tol**2 * (abs(here.value) + 1e-10)
         size = 1 + np.abs(point).max(initial=0)
         if exact and gain <= negligible and np.abs(step).max(initial=0) <= 0.1 * tol**0.5 * size:
-            if concave:
+            if concave and _is_curved(objective, point + step, here, free):
                 return Maximum(point + step, here.value + gain / 2, here.hessian, step, iterations)
             step = _rising_direction(here, free)
-            if not step.any():
+            if concave or not step.any():
                 failure = "the log-likelihood is flat in some direction"
                 break
         if iterations >= maxiter:
@@ -143,48 +143,54 @@ class Maxima(NamedTuple):
 
     point: Array
     value: Array
+    hessian: Array
     step: Array
     converged: Array
 
 
 def maximize_many(
-    objective: Callable[[Array, Array], Evaluation], starts: Array, maxiter: int = 25
+    objective: Callable[[Array, Array], Evaluation],
+    starts: Array,
+    maxiter: int = 25,
+    free: Array | None = None,
+    max_step: Numeric = np.inf,
 ) -> Maxima:
     """Newton's method for a stack of small problems at once. Hard ones are left unconverged.
 
     ``objective(points, which)`` evaluates the problems numbered `which`, with two derivatives.
+    The other arguments are those of `maximize`.
     """
     points, steps = starts.copy(), np.zeros_like(starts)
+    hessians = np.zeros((*starts.shape, starts.shape[1]))
     values, converged = np.full(len(starts), -np.inf), np.zeros(len(starts), dtype=bool)
     active = np.arange(len(starts))
     for _ in range(maxiter):
         if not len(active):
             break
         value, gradient, hessian = objective(points[active] + steps[active], active)
-        rose = (value >= values[active] - 1e-12 * np.abs(value)) & np.isfinite(hessian).all(
-            axis=(1, 2)
-        )
-        steps[active[~rose]] /= 3
-        moved, gradient = active[rose], gradient[rose]
-        points[moved], values[moved] = points[moved] + steps[moved], value[rose]
-        curvatures, axes = np.linalg.eigh(-hessian[rose])
-        along = (gradient[:, None] @ axes)[:, 0] / np.maximum(np.abs(curvatures), 1e-9)
-        steps[moved] = (axes @ along[:, :, None])[:, :, 0]
-        gains = np.sum(gradient * steps[moved], axis=1)
-        done = (gains < 1e-8 * np.abs(values[moved])) & (
-            curvatures[:, 0] > 1e-9 * curvatures[:, -1]
-        )
+        rose = np.isfinite(value) & np.isfinite(hessian).all(axis=(1, 2))
+        rose[rose] = value[rose] >= values[active[rose]] - 1e-12 * np.abs(value[rose])
+        steps[active[~rose]] /= 4
+        moved, here = active[rose], Evaluation(value[rose], gradient[rose], hessian[rose])
+        points[moved] += steps[moved]
+        values[moved], hessians[moved] = here.value, here.hessian
+        step, concave = _modified_step(here if free is None else here.along(free))
+        step = step if free is None else step @ free.T
+        gains = np.sum(here.gradient * step, axis=1)
+        limits = np.minimum(max_step, 3 + 3 * np.abs(points[moved]).max(axis=1, keepdims=True))
+        steps[moved] = step / np.max(np.abs(step) / limits, axis=1, initial=1, keepdims=True)
+        done = concave & (gains < np.minimum(1e-8 * np.abs(here.value), 1e-4))
         points[moved[done]] += steps[moved[done]]
         values[moved[done]] += gains[done] / 2
         converged[moved[done]] = True
-        active = active[~converged[active]]
-    return Maxima(points, values, steps, converged)
+        active = active[~converged[active] & (values[active] > -np.inf)]
+    return Maxima(points, values, hessians, steps, converged)
 
 
-def best_of(searches: list[Maximum]) -> int:
-    """Which search ended highest; among those that tie, the first that converged."""
+def best_of(searches: list[Maximum], tie: float = 0.0) -> int:
+    """Which search ended highest; among those that `tie`, the first that converged."""
     values = [-np.inf if np.isnan(search.value) else search.value for search in searches]
-    level = max(values) - 1e-9 * abs(max(values))
+    level = max(values) - 1e-9 * abs(max(values)) - tie
     return max(range(len(values)), key=lambda i: (values[i] >= level, searches[i].converged))
 
 
@@ -196,10 +202,31 @@ def _newton_step(here: Evaluation, free: Array | None) -> tuple[Array, bool]:
     solved = solve_positive(-here.hessian, here.gradient)
     if solved is not None:
         return solved, True
+    return _modified_step(here)[0], False
+
+
+def _modified_step(here: Evaluation) -> tuple[Array, Array]:
+    """Newton's step with every curvature made negative, and whether all were; also for a stack."""
     scaled, scale = unit_diagonal(-here.hessian)
     values, vectors = np.linalg.eigh(scaled)
-    along = vectors.T @ (here.gradient / scale) / np.maximum(np.abs(values), 1e-9)
-    return vectors @ along / scale, False
+    along = np.einsum("...i,...ij->...j", here.gradient / scale, vectors)
+    step = np.einsum("...ij,...j->...i", vectors, along / np.maximum(np.abs(values), 1e-11))
+    return step / scale, values[..., 0] > 1e-11
+
+
+def _is_curved(objective: Objective, point: Array, here: Evaluation, free: Array | None) -> bool:
+    """Whether the value falls, along its weakest curvature, as the Hessian says that it will.
+
+    Beside a level ridge, the Hessian is definite only by the little that the point is off it.
+    """
+    curvature = -here.hessian if free is None else -here.along(free).hessian
+    if solve_positive(curvature, curvature[:, :1], least=1e-5) is not None:
+        return True
+    fall = 1e-8 * (abs(here.value) + 1e-10)
+    move = inverse_root(curvature, least=0)[:, 0] * np.sqrt(2 * fall)
+    move = move if free is None else free @ move
+    top, *sides = (objective(point + sign * move, 0).value for sign in (0, 1, -1))
+    return bool(0.25 * fall < top - np.mean(sides) < 4 * fall)
 
 
 def _rising_direction(here: Evaluation, free: Array | None) -> Array:
