@@ -109,3 +109,12 @@ MODELS = {
 def build(name, data=None, **more):
     kind, formula, options = MODELS[name]
     return kind.from_formula(formula, simulated() if data is None else data, **options, **more)
+
+
+def miscoded(rows, wrong=1, code=9999.0):
+    """A strong effect of x, which in a few failures is recorded as `code`."""
+    rng = np.random.default_rng(5)
+    x, z = rng.normal(size=(2, rows))
+    y = (1.6 * x + rng.logistic(size=rows) > 0) * 1
+    x[:wrong], y[:wrong] = code, 0
+    return pd.DataFrame({"x": x, "z": z, "y": y})

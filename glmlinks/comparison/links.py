@@ -94,7 +94,9 @@ def compare_links(
     )
     comparison = LinkComparison(_fit_all(models, settings, penalty), reference)
     if population is not None:
-        measures = splitting.run(models, population, int(splits), seed, progress, penalty)
+        measures = splitting.run(
+            comparison.results, population, int(splits), seed, progress, penalty
+        )
         comparison._add_splits(measures, population.held_out / population.counts.sum())
     return comparison
 

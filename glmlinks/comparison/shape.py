@@ -213,7 +213,7 @@ class LinkProfile(Summarized):
             usable = [t for t, fit in self._fits.items() if not fit.failure]
             if usable and (fits[0].failure or not model.family.links[0].log_concave):
                 nearest = self._fits[min(usable, key=lambda t: abs(t - s))]
-                fits.append(model._estimate(Controls(start=nearest.theta)))
+                fits.append(model._estimate(Controls(start=nearest.theta, explores=False)))
             self._fits[s] = max(fits, key=lambda fit: (not fit.failure, fit.value))
         return self._fits[s]
 

@@ -12,24 +12,27 @@ import numpy as np
 from glmlinks.data.sample import Sample
 from glmlinks.inference.family import SingleIndex
 from glmlinks.inference.likelihood import Kernel
+from glmlinks.inference.maxima import Starts
 from glmlinks.inference.search import Controls
 from glmlinks.links import Logit
 from glmlinks.models import separation
 from glmlinks.models.base import Model
 from glmlinks.models.beta_binomial import BetaBinomialModel
 from glmlinks.models.estimation import carried_over
+from glmlinks.models.results import Results
 from glmlinks.numerics import Array, linalg
-from glmlinks.numerics.newton import maximize_many
+from glmlinks.numerics.newton import Maxima, maximize_many
 from glmlinks.numerics.parallel import parallel_map, row_slices
 from glmlinks.numerics.progress import progress_bar
 
 #: What is measured for each split and link, in this order.
 MEASURES = ("test_error", "log_loss", "aic", "bic", "penalized", "failed")
-#: A normal prior with a standard deviation of 10 logits for each standardised slope.
+#: A normal prior with a standard deviation of 10 logits for each slope, over its column's spread.
 WEAK_PENALTY = {"method": "ridge", "alpha": 0.01, "scaled": True}
 #: A probability that is one half but for the error of its fit predicts a failure, under any link.
 CUTOFF = 0.5 + 1e-6
 _MOST_CELLS_TO_STACK = 30_000
+_PROBES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +86,7 @@ class Population:
 
 
 def run(
-    models: Mapping[str, Model],
+    fits: Mapping[str, Results],
     population: Population,
     splits: int,
     seed: Any,
@@ -91,19 +94,23 @@ def run(
     penalty: dict[str, Any],
 ) -> Array:
     """`MEASURES` for each split and link, with the user's `penalty` if there is one."""
+    models = {name: fit.model for name, fit in fits.items()}
     entropy = np.random.default_rng(seed).integers(2**63)
     seeds, first = np.random.SeedSequence(int(entropy)).spawn(splits), next(iter(models.values()))
     cells = population.sample.size * first.nparams
     is_plain = type(first.family) is SingleIndex and not (penalty or population.label)
     can_stack = is_plain and cells <= _MOST_CELLS_TO_STACK
     for model in models.values():
-        model._standardized  # noqa: B018  (learned from all rows, so that it is the same in every split)
+        model._typical  # noqa: B018  (learned from all rows, so that it is the same in every split)
+
+    searches = [_Search.of(fit) if can_stack else None for fit in fits.values()]
 
     def batch(rows: slice) -> Array:
         tests = np.array([population.draw(seed) for seed in seeds[rows]])
         found = np.full((len(tests), len(models), len(MEASURES)), np.nan)
         if can_stack:
-            found = _stacked(list(models.values()), population, tests)
+            rng = np.random.default_rng([entropy, rows.start])
+            found = _stacked(list(models.values()), searches, population, tests, rng)
         for measures, test in zip(found, tests, strict=True):
             if (open_links := np.isnan(measures[:, 0])).any():
                 chosen = [
@@ -135,8 +142,8 @@ def _one_split(
     base, rows = models[0].clone(dataset), []
     needs_penalty = not penalty and (_lacks_a_column(base) or any(p.cone for p in base._pilots))
     for model in models:
-        fitted, controls = base.clone(**model.options), Controls(tol=1e-5, explores=False)
-        fitted._standardized = model._standardized
+        fitted, controls = base.clone(**model.options), Controls(tol=1e-5)
+        fitted._typical = model._typical
         estimate = fitted._estimate(controls, WEAK_PENALTY if needs_penalty else penalty)
         likelihood = fitted._as_fitted(estimate)._likelihood()
         confusion = sum(scored.confusion(CUTOFF) for scored in fitted._score(estimate, test))
@@ -163,7 +170,50 @@ def _lacks_a_column(model: Model) -> bool:
     )
 
 
-def _stacked(models: list[Model], population: Population, tests: Array) -> Array:
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """The search for other maxima in every training set at once, guided by the fit to all rows."""
+
+    starts: Starts
+    known: list[Array]
+    is_multimodal: bool
+
+    @classmethod
+    def of(cls, fit: Results) -> _Search | None:
+        """None for a link under which there is one maximum."""
+        if fit.model.family.is_concave:
+            return None
+        estimate, landscape = fit._estimate, fit.model._landscape(fit._likelihood, {})
+        starts = Starts.of(landscape, estimate.theta, estimate.hessian)
+        known = [estimate.theta, *(point for point, _ in estimate.rivals)]
+        return cls(starts, known, "is_multimodal" in estimate.details)
+
+    def improve(
+        self, fits: Maxima, objective: Any, weights: Array, rng: np.random.Generator
+    ) -> None:
+        """Probe each training set from a few starts, and from many if it has several maxima."""
+        is_rugged = np.full(len(weights), self.is_multimodal)
+        for attempt in range(self.starts.landscape.patience):
+            sets = np.arange(len(weights)) if attempt < _PROBES else np.flatnonzero(is_rugged)
+            if not len(sets):
+                break
+            starts = self.starts.draw(self.known, len(sets), rng)
+            if attempt == 0:
+                starts[:] = self.starts.origin
+            ends = maximize_many(objective(weights[sets]), starts, 60)
+            gains = ends.value - fits.value[sets]
+            is_rugged[sets] |= ends.converged & (np.abs(gains) > 1e-3)
+            for ours, theirs in zip(fits, ends, strict=True):
+                ours[sets[gains > 1e-3]] = theirs[gains > 1e-3]
+
+
+def _stacked(
+    models: list[Model],
+    searches: list[_Search | None],
+    population: Population,
+    tests: Array,
+    rng: np.random.Generator,
+) -> Array:
     """Fit all splits at once, as rows of weights. What is not clearly right is left NaN."""
     sample, (design,) = (
         population.sample,
@@ -183,10 +233,12 @@ def _stacked(models: list[Model], population: Population, tests: Array) -> Array
     moves = np.abs(logit.step @ (sample.designs[0] @ design.basis).T).max(axis=1)
     is_clear = logit.converged & (moves < 0.5)
     found = np.full((len(tests), len(models), len(MEASURES)), np.nan)
-    for model, measures in zip(models, found.transpose(1, 0, 2), strict=True):
+    for model, search, measures in zip(models, searches, found.transpose(1, 0, 2), strict=True):
         (link,), kernel = model.family.links, Kernel(model.family, coordinates)
         starts = carried_over(logit.point[is_clear], sample, design, link)
         fits = maximize_many(objective(kernel, trains[is_clear]), starts)
+        if search is not None:
+            search.improve(fits, functools.partial(objective, kernel), trains[is_clear], rng)
         rows, thetas = np.flatnonzero(is_clear)[fits.converged], fits.point[fits.converged]
         index = coordinates.jets(sample, thetas, 0)[1][0].value
         wrong = (index > link(CUTOFF)) != (sample.successes[0] > 0)

@@ -50,12 +50,19 @@ class Family:
         Roughly how many link evaluations a row takes, which sets the size of batches.
     has_dear_hessian : bool
         Whether second derivatives cost many times as much as first ones.
+    is_concave : bool
+        Whether the log-likelihood is concave in the indices. Unless a family says so, a fit looks
+        for several maxima.
+    can_stack : bool
+        Whether it has second derivatives for many parameter vectors at once.
     """
 
     links: tuple[Link, ...]
     scalars: tuple[Scalar, ...] = ()
     cost = 1
     has_dear_hessian = False
+    is_concave = False
+    can_stack = True
 
     def log_probability(
         self, indices: Sequence[Jet], scalars: Sequence[Jet], signs: Sequence[Numeric]
@@ -134,7 +141,7 @@ class SingleIndex(Family):
     """One outcome whose probability is a link's distribution function of one index."""
 
     def __init__(self, link: Link) -> None:
-        self.links = (link,)
+        self.links, self.is_concave = (link,), link.log_concave
 
     def log_probability(
         self, indices: Sequence[Jet], scalars: Sequence[Jet], signs: Sequence[Numeric]

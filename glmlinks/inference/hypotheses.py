@@ -138,6 +138,8 @@ def profile_limit(
                 return np.nan
             continue
         if excess(far) > 0:
+            if excess(near) > 0:
+                return near
             tolerance = 1e-7 * abs(far - inside)
             return float(
                 optimize.brentq(lambda x: np.nan_to_num(excess(x)), near, far, xtol=tolerance)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,8 +28,6 @@ class Controls:
     explores: bool = True
     #: Whether the maximum of a miniature of the sample will do.
     is_rough: bool = False
-    #: Ends the search, unconverged, at a point where it is true.
-    until: Callable[[Array], bool] = lambda theta: False
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +64,11 @@ class Estimate:
         """A point that was not found by a search."""
         return cls(theta, np.nan, np.zeros((len(theta),) * 2), np.eye(len(theta)))
 
+    @property
+    def rivals(self) -> list[tuple[Array, float]]:
+        """The points and values of other maxima that come near this one, from the highest."""
+        return [(point, value) for point, value in self.details.get("rivals", [])]
+
     @classmethod
     def of(cls, found: Maximum, free: Array, **more: Any) -> Estimate:
         """From where a search ended."""
@@ -97,7 +100,7 @@ def search(
         `free` without the scalars that ended on an edge.
     """
     first = len(start) - len(scalars)
-    low, high = np.array([scalar.edges for scalar in scalars]).reshape(-1, 2).T
+    low, high = edges(scalars, len(start))
     found = maximize(
         objective,
         start,
@@ -105,20 +108,17 @@ def search(
         hessian=hessian,
         tol=controls.tol,
         maxiter=controls.maxiter,
-        max_step=np.repeat([np.inf, 1.5], [first, len(scalars)]),
-        escaped=lambda theta: (
-            controls.until(theta)
-            or bool(scalars and ((theta[first:] < low) | (theta[first:] > high)).any())
-        ),
+        max_step=longest_steps(scalars, len(start)),
+        escaped=lambda theta: bool(scalars and ((theta < low) | (theta > high)).any()),
     )
     free = np.eye(len(start)) if free is None else free
-    if not scalars or controls.until(found.point) or found.iterations >= controls.maxiter < 30:
+    if not scalars or found.iterations >= controls.maxiter < 30:
         return found, free
     variances = inverse_within(-found.hessian, free).diagonal()
     for i in sorted(range(first, len(start)), key=lambda i: -abs(found.point[i])):
-        u, edges = found.point[i], scalars[i - first].edges
-        edge = edges[int(u > 0)]
-        is_clear = found.converged and variances[i] < 4 and edges[0] < u < edges[1]
+        u = found.point[i]
+        edge = high[i] if u > 0 else low[i]
+        is_clear = found.converged and variances[i] < 4 and low[i] < u < high[i]
         if is_clear or abs(u) < 1 or np.isinf(edge) or not free[i].any():
             continue
         moved = found.point.copy()
@@ -126,12 +126,20 @@ def search(
         held, rest = search(
             objective, scalars, moved, controls, restricted(free, np.eye(len(start))[[i]])
         )
-        if (
-            held.value >= found.value - 1e-6 - 1e-12 * abs(found.value)
-            or not edges[0] < u < edges[1]
-        ):
+        if held.value >= found.value - 1e-6 - 1e-12 * abs(found.value) or not low[i] < u < high[i]:
             return replace(held, iterations=found.iterations + held.iterations), rest
     return found, free
+
+
+def edges(scalars: Sequence[Scalar], size: int) -> Array:
+    """The least and the greatest value of each entry of theta."""
+    unbounded = [(-np.inf, np.inf)] * (size - len(scalars))
+    return np.array(unbounded + [scalar.edges for scalar in scalars]).reshape(-1, 2).T
+
+
+def longest_steps(scalars: Sequence[Scalar], size: int) -> Array:
+    """How far each entry of theta may move at once: a scalar soon reaches its flat tails."""
+    return np.repeat([np.inf, 1.5], [size - len(scalars), len(scalars)])
 
 
 def restricted(free: Array, constraints: Array) -> Array:

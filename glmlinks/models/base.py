@@ -19,13 +19,17 @@ from glmlinks.data.preparation import by_outcome
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.data.sources import Formulas
 from glmlinks.inference.family import Family
+from glmlinks.inference.labels import by_label
 from glmlinks.inference.likelihood import Coordinates, Kernel, Likelihood
-from glmlinks.inference.search import Controls, Estimate
+from glmlinks.inference.maxima import Landscape
+from glmlinks.inference.outliers import Fences
+from glmlinks.inference.search import Controls, Estimate, edges
 from glmlinks.links import Link, resolve
 from glmlinks.models import estimation, penalties, separation
 from glmlinks.models.description import Description
 from glmlinks.models.results import Results
 from glmlinks.models.settings import Settings
+from glmlinks.models.standardized import Standardized
 from glmlinks.models.storage import Storable
 from glmlinks.numerics import Array
 from glmlinks.numerics.cone import Cone
@@ -357,9 +361,30 @@ class Model(Description, Storable, GenericLikelihoodModel):
 
     # Shared plumbing.
 
+    def _landscape(
+        self, likelihood: Likelihood, penalty: dict[str, Any], free: Array | None = None
+    ) -> Landscape:
+        """The likelihood plus the penalty, if there is one, as the search for maxima sees it."""
+        return Landscape(
+            likelihood,
+            functools.partial(penalties.objective, self, penalty=penalty),
+            self.family.is_concave and penalty.get("method", "ridge") == "ridge",
+            self._fences,
+            np.eye(self.nparams) if free is None else free,
+        )
+
+    def _fences(self) -> Fences | None:
+        if "fences" not in self._of_data:
+            self._of_data["fences"] = Fences.of(self.dataset.sample)
+        return self._of_data["fences"]
+
     @functools.cached_property
-    def _standardized(self) -> penalties.Standardized:
-        return penalties.Standardized.of(self)
+    def _standardized(self) -> Standardized:
+        return Standardized.of(self)
+
+    @functools.cached_property
+    def _typical(self) -> Standardized:
+        return Standardized.of(self, by_bulk=True)
 
     def _limit_dataset(self, cones: Sequence[Cone | None]) -> Dataset:
         """The dataset without the responses that the cones make certain."""
@@ -416,18 +441,16 @@ class Model(Description, Storable, GenericLikelihoodModel):
         if not tol > 0 or maxiter < 0:
             raise ValueError("tol must be positive, and maxiter must not be negative.")
         # A looser tolerance would let an unfinished search pass for converged.
-        controls = Controls(float(np.clip(tol, 1e-12, 1e-4)), int(maxiter))
+        controls = Controls(float(np.clip(tol, 1e-12, 1e-4)), int(maxiter), explores=maxiter >= 30)
         if start_params is None:
             return controls
         start = self._theta(start_params)
         if not np.isfinite(start).all():
             raise ValueError("start_params must be finite, and inside each parameter's range.")
-        return replace(controls, start=start)
+        return replace(controls, start=start, explores=False)
 
     def _theta(self, params: Any) -> Array:
-        if hasattr(params, "reindex") and set(params.index) == set(self.param_names):
-            params = params.reindex(self.param_names)
-        values = np.array(params, dtype=float)
+        values = np.array(by_label("The parameters", params, self.param_names), dtype=float)
         if values.shape != (self.nparams,):
             raise ValueError(f"Expected {self.nparams} parameters: {', '.join(self.param_names)}.")
         first = self.coordinates.coefficients
@@ -440,8 +463,7 @@ class Model(Description, Storable, GenericLikelihoodModel):
     @property
     def _edges(self) -> Array:
         """The least and the greatest value of each entry of theta."""
-        unbounded = [(-np.inf, np.inf)] * self.coordinates.coefficients
-        return np.array(unbounded + [scalar.edges for scalar in self.family.scalars]).T
+        return edges(self.family.scalars, self.nparams)
 
     def _params(self, theta: Array) -> Array:
         """The parameters as they are reported, for one theta or a row per draw."""

@@ -13,6 +13,7 @@ from glmlinks.data.dataset import Dataset
 from glmlinks.data.preparation import Layout, prepare
 from glmlinks.data.sample import Sample
 from glmlinks.inference.family import NoExpectedInformation, SingleIndex, repeated
+from glmlinks.links import Link
 from glmlinks.models.base import Model, links_of
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.gamma import log_rising_ratio
@@ -29,6 +30,9 @@ class BetaBinomial(SingleIndex):
         Scalar("rho", FRACTION, -2.5, (-36.0, 18.0), null=-36.0, null_meaning="binomial variation"),
     )
     cost = 8
+
+    def __init__(self, link: Link) -> None:
+        self.links = (link,)
 
     def loglike(self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample) -> Jet:
         """The binomial's, plus a correction that vanishes with rho."""

@@ -33,6 +33,7 @@ class Bivariate(Family):
 
     def __init__(self, links: tuple[Link, ...], copula: Copula) -> None:
         self.links, self.copula, self.scalars = links, copula, (copula.scalar,)
+        self.is_concave = all(link.log_concave for link in links) and copula.name == "gaussian"
 
     def log_probability(
         self, indices: Sequence[Jet], scalars: Sequence[Jet], signs: Sequence[Numeric]
@@ -83,6 +84,10 @@ class Selection(Bivariate):
 
 class Product(Bivariate):
     """All that is seen is whether both outcomes are successes."""
+
+    def __init__(self, links: tuple[Link, ...], copula: Copula) -> None:
+        super().__init__(links, copula)
+        self.is_concave = False
 
     def loglike(self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample) -> Jet:
         """See `Family.loglike`."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -14,24 +12,21 @@ from glmlinks.data.design import Design
 from glmlinks.data.messages import listing
 from glmlinks.data.sample import Sample
 from glmlinks.inference.likelihood import Likelihood
-from glmlinks.inference.search import Controls, Estimate, restricted, search
+from glmlinks.inference.maxima import Landscape, Peak, distinct
+from glmlinks.inference.search import Controls, Estimate, restricted
 from glmlinks.links import Link
 from glmlinks.models import separation
 from glmlinks.models.separation import SeparationError
 from glmlinks.numerics import Array
-from glmlinks.numerics.linalg import inverse_within, square_root
-from glmlinks.numerics.newton import Evaluation, Maximum, Objective, best_of
 from glmlinks.numerics.progress import progress_bar
-from glmlinks.numerics.scalars import Scalar
 
 if TYPE_CHECKING:
     from glmlinks.models.base import Model
 
 #: A search on a miniature only has to come near.
 _ROUGH = Controls(tol=1e-3, maxiter=40)
-_PROBE = Controls(tol=1e-4, maxiter=60)
-#: Jumps in a row that find nothing better: while one maximum is known, and once several are.
-_PROBES, _PATIENCE = 4, 30
+#: Other maxima within this much of the highest are kept, since intervals may have to cover them.
+_NEAR, _MOST_RIVALS = 8.0, 10
 
 
 def maximum_likelihood(model: Model, controls: Controls) -> Estimate:
@@ -56,88 +51,48 @@ def maximum_likelihood(model: Model, controls: Controls) -> Estimate:
         if controls.start is None
         else [controls.start]
     )
-    estimate = climb(likelihood, likelihood, miniature, starts, controls, free)
+    landscape = model._landscape(likelihood, {}, free)
+    estimate = summarised(climb(landscape, starts, controls, use_miniature))
     return replace(estimate, separation=cones if any(cones) else ())
 
 
 def climb(
-    likelihood: Likelihood,
-    objective: Objective,
-    miniature: Objective | None,
-    starts: list[Array],
-    controls: Controls,
-    free: Array | None = None,
-) -> Estimate:
-    """The best maximum from several starts, which a miniature of the objective narrows down."""
-    family, hessian = likelihood.family, controls.hessian
-    explores = (
-        controls.explores
-        and controls.start is None
-        and not all(link.log_concave for link in family.links)
-    )
-    if miniature is not None and controls.start is None:
-        rough, held = _best([search(miniature, family.scalars, s, _ROUGH, free) for s in starts])
+    landscape: Landscape, starts: list[Array], controls: Controls, use_miniature: bool = True
+) -> list[Peak]:
+    """The maxima, from the highest. A miniature of a large sample narrows the starts down."""
+    likelihood, hessian = landscape.likelihood, controls.hessian
+    family, size = likelihood.family, len(landscape.free)
+    if use_miniature and likelihood.thinned is not None and controls.start is None:
+        miniature = replace(landscape, likelihood=likelihood.thinned)
+        rough, *others = distinct(miniature.climb(start, _ROUGH) for start in starts)
         # A miniature can end on a boundary that the whole sample would leave.
-        if rough.converged and held.shape[1] == (len(held) if free is None else free.shape[1]):
+        if rough.maximum.converged and rough.free.shape == landscape.free.shape:
             if controls.is_rough:
-                return Estimate.of(rough, held)
-            if explores:
-                # Its weights make the miniature look some forty times as precise as it is.
-                rough, explores = _explore(miniature, family.scalars, rough, held, 4.0)
+                return [rough]
+            starts = [peak.maximum.point for peak in (rough, *others[:1])]
             # Where rows are dear and parameters few, a Hessian costs little more than a gradient.
-            is_dear = family.has_dear_hessian or len(held) ** 2 > 100 * (family.cost - 1)
-            starts, hessian = [rough.point], rough.hessian if is_dear else None
-
+            is_dear = family.has_dear_hessian or size**2 > 100 * (family.cost - 1)
+            hessian = rough.maximum.hessian if is_dear else None
     with progress_bar("Fitting", "evaluations", enabled=family.has_dear_hessian) as bar:
-
-        def counted(theta: Array, order: int) -> Evaluation:
-            bar.update()
-            return objective(theta, order)
-
-        found, held = _best(
-            [search(counted, family.scalars, s, controls, free, hessian) for s in starts]
-        )
-    is_multimodal = False
-    if explores and found.converged:
-        best, is_multimodal = _explore(objective, family.scalars, found, held, 1.0)
-        if best is not found:
-            found, held = search(objective, family.scalars, best.point, controls, free)
-    return Estimate.of(found, held, details={"is_multimodal": True} if is_multimodal else {})
+        counted = replace(landscape, on_evaluation=bar.update)
+        peaks = distinct(counted.climb(start, controls, hessian) for start in starts)
+        return counted.explore(peaks, controls) if controls.explores else peaks
 
 
-def _explore(
-    objective: Objective, scalars: Sequence[Scalar], best: Maximum, free: Array, reach: float
-) -> tuple[Maximum, bool]:
-    """Jump a few standard errors at random and climb again; also say if another maximum was met.
-
-    Under a heavy-tailed link, each choice of which outliers to give up has its own maximum.
-    """
-    rng, first = np.random.default_rng(0), len(free) - len(scalars)
-    is_multimodal, misses = False, 0
-    while misses < (_PATIENCE if is_multimodal else _PROBES):
-        covariance = inverse_within(-best.hessian, free)
-        jump = square_root(covariance) @ rng.standard_normal(len(free)) * reach * (3, 6)[misses % 2]
-        jump[first:] = np.clip(jump[first:], -1, 1) * free[first:].any(axis=1)
-        probe = replace(_PROBE, until=functools.partial(_is_near, best, reach))
-        found, held = search(objective, scalars, best.point + jump, probe, free)
-        gap, misses = found.value - best.value, misses + 1
-        if (
-            found.converged
-            and abs(gap) > 1e-3 + 1e-9 * abs(best.value)
-            and held.shape == free.shape
-        ):
-            is_multimodal = True
-            best, misses = (found, 0) if gap > 0 else (best, misses)
-    return best, is_multimodal
+def summarised(peaks: list[Peak]) -> Estimate:
+    """The highest maximum, with the points and values of any that come near it."""
+    best, *others = (peak.maximum for peak in peaks)
+    rivals = [[m.point, float(m.value)] for m in others if m.value > best.value - _NEAR]
+    details = {"is_multimodal": True, "rivals": rivals[:_MOST_RIVALS]} if others else {}
+    return Estimate.of(best, peaks[0].free, details=details)
 
 
-def _is_near(best: Maximum, reach: float, theta: Array) -> bool:
-    """Whether a search has come back to within `reach` standard errors of a known maximum."""
-    return bool((best.point - theta) @ best.hessian @ (theta - best.point) < reach**2)
-
-
-def _best(searches: list[tuple[Maximum, Array]]) -> tuple[Maximum, Array]:
-    return searches[best_of([found for found, _ in searches])]
+def first_starts(model: Model, landscape: Landscape) -> list[Array]:
+    """For a likelihood with a penalty or a prior: where that is high, and where the data are."""
+    starts = model._starts(centred_start(model, landscape.likelihood))
+    if not landscape.is_concave:
+        starts += model._starts(pilot_start(model, landscape.likelihood))[:1]
+    return starts
 
 
 def centred_start(model: Model, likelihood: Likelihood) -> Array:

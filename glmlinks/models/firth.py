@@ -12,13 +12,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from glmlinks.data.sample import Sample
 from glmlinks.inference.likelihood import Likelihood
 from glmlinks.inference.search import Controls, Estimate
 from glmlinks.numerics import Array
-from glmlinks.numerics.linalg import row_sum, solve_positive, weighted_cross
+from glmlinks.numerics.linalg import row_sum, solve_positive, unit_diagonal, weighted_cross
 from glmlinks.numerics.newton import Evaluation
 from glmlinks.numerics.parallel import row_slices
 
@@ -35,28 +34,29 @@ class Adjusted:
     is_jeffreys: bool = True
 
     def __call__(self, theta: Array, order: int) -> Evaluation:
-        """The value, the adjusted score and its Jacobian."""
-        sample, scale = self.likelihood.sample, self.likelihood.coordinates.scale
+        """The value, the adjusted score and its Jacobian, for one theta or a stack of them."""
+        sample, coordinates = self.likelihood.sample, self.likelihood.coordinates
+        size = theta.shape[-1]
+        exact = sample.totals.rows * size**3 < _EXACT_WORK
         # A copy without the sample, since these calls may travel to where the rows are.
         terms = _Terms(self.likelihood.kernel, theta, self.is_jeffreys)
         value, information = sample.sum(terms.value_and_information)
-        factor, failed = linalg.lapack.dpotrf(
-            self.likelihood.coordinates.rescaled(information), lower=True
-        )
-        if failed or not np.isfinite(factor).all():
-            return Evaluation(-np.inf)
-        value += self.strength * np.log(factor.diagonal()).sum()
+        scaled, lengths = unit_diagonal(np.nan_to_num(information, posinf=0, neginf=0))
+        values, vectors = np.linalg.eigh(scaled)
+        is_regular = values[..., 0] > 1e-15
+        values = np.where(is_regular[..., None], values, 1.0)
+        logs = np.log(values) / 2 + np.log(lengths * coordinates.scale)
+        value = np.where(is_regular, value + self.strength * logs.sum(axis=-1), -np.inf)[()]
         if order == 0:
             return Evaluation(value)
-        whitener = linalg.solve_triangular(factor, np.diag(scale), lower=True)
-        exact = sample.totals.rows * len(theta) ** 3 < _EXACT_WORK
+        whitener = vectors.mT / np.sqrt(values)[..., None] / lengths[..., None, :]
         score, jacobian, left, right = sample.sum(
             functools.partial(terms.derivatives, whitener, self.strength / 2, order, exact)
         )
         if order == 1:
-            return Evaluation(value, score * scale)
-        jacobian = jacobian - (self.strength / 2 * left.T @ right if exact else information)
-        return Evaluation(value, score * scale, self.likelihood.coordinates.rescaled(jacobian))
+            return Evaluation(value, score * coordinates.scale)
+        jacobian = jacobian - (self.strength / 2 * left.mT @ right if exact else information)
+        return Evaluation(value, score * coordinates.scale, coordinates.rescaled(jacobian))
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ class _Terms:
     def value_and_information(self, block: Sample) -> tuple[float, Array]:
         matrix, index, rows = self.indices(block, 0)
         weights = block.individuals * self.factors(index)[0]
-        value = rows.value.sum() if block.weights is None else rows.value @ block.weights
+        value = rows.value.sum(axis=-1) if block.weights is None else rows.value @ block.weights
         return value, -weighted_cross(matrix, -weights, matrix)
 
     def derivatives(
@@ -101,7 +101,7 @@ class _Terms:
         weights, trials = 1.0 if block.weights is None else block.weights, block.individuals
         information, slope, adjustment = (trials * factor for factor in self.factors(index))
         white = whitener @ matrix.T
-        variance = np.einsum("pn,pn->n", white, white)
+        variance = np.einsum("...pn,...pn->...n", white, white)
         score = row_sum(weights * rows.first[0] + half * variance * adjustment, matrix)
         if order == 1:
             return score, None, None, None
@@ -110,16 +110,18 @@ class _Terms:
             # Only the departure from the information, for the rows in which it is not slight. The
             # adjustment acts as further trials, in proportion to a row's leverage.
             extra = curvature + information * (1 - 2 * half * variance * information / trials)
-            at = np.flatnonzero(np.abs(extra) > 0.01 * information)
-            return score, weighted_cross(matrix[at], extra[at], matrix[at]), None, None
+            at = np.atleast_2d(np.abs(extra) > 0.01 * information).any(axis=0)
+            return score, weighted_cross(matrix[at], extra[..., at], matrix[at]), None, None
         step = 1e-5 * self.kernel.family.links[0].width
         bend = trials * (self.factors(index + step)[2] - self.factors(index - step)[2]) / (2 * step)
         curvature = curvature + half * variance * bend
-        left = right = np.zeros((len(white) ** 2, len(white)))
-        for part in row_slices(block.size, 2**18 // len(white) ** 2 + 1):
-            pairs = (white[:, None, part] * white[:, part]).reshape(len(white) ** 2, -1)
-            left = left + pairs @ (matrix[part] * adjustment[part, None])
-            right = right + pairs @ (matrix[part] * slope[part, None])
+        size = matrix.shape[1]
+        left = right = np.zeros((size**2, size))
+        for part in row_slices(block.size, 2**18 // (size * self.theta.size) + 1):
+            pairs = white[..., :, None, part] * white[..., None, :, part]
+            pairs = pairs.reshape(*white.shape[:-2], size**2, -1)
+            left = left + pairs @ (matrix[part] * adjustment[..., part, None])
+            right = right + pairs @ (matrix[part] * slope[..., part, None])
         return score, weighted_cross(matrix, curvature, matrix), left, right
 
 
@@ -127,9 +129,11 @@ def reduce_bias(adjusted: Adjusted, near: Estimate, controls: Controls) -> Estim
     """Solve the adjusted score equations, starting from the Jeffreys estimate."""
 
     def evaluate(theta: Array) -> tuple[Array, Array]:
-        _, score, jacobian = adjusted(theta, 2)
+        value, score, jacobian = adjusted(theta, 2)
         return (
-            (np.full(len(theta), 1e100), np.eye(len(theta))) if score is None else (score, jacobian)
+            (np.full(len(theta), 1e100), np.eye(len(theta)))
+            if value == -np.inf
+            else (score, jacobian)
         )
 
     def newton(theta: Array) -> Array | None:

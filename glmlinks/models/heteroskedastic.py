@@ -10,13 +10,18 @@ import numpy as np
 
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.preparation import Layout, prepare
+from glmlinks.data.sample import Sample
 from glmlinks.data.sources import Formulas
 from glmlinks.inference.family import SingleIndex
 from glmlinks.inference.hypotheses import Restriction
 from glmlinks.inference.search import Controls, Estimate
+from glmlinks.links import Link
 from glmlinks.models.base import Model, links_of
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.jet import Jet
+
+#: Below this, the derivatives of an index over its scale would overflow.
+_LEAST_LOG_SCALE = -150.0
 
 
 class Heteroskedastic(SingleIndex):
@@ -24,9 +29,23 @@ class Heteroskedastic(SingleIndex):
 
     cost = 2
 
+    def __init__(self, link: Link) -> None:
+        self.links = (link,)
+
     def margin(self, outcome: int, indices: Sequence[Jet], scalars: Sequence[Jet]) -> Jet:
         """See `Family.margin`."""
-        return indices[0] * (-indices[1]).exp()
+        log_scale = indices[1].where(~(indices[1].value < _LEAST_LOG_SCALE), _LEAST_LOG_SCALE)
+        return indices[0] * (-log_scale).exp()
+
+    def loglike(self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample) -> Jet:
+        """A row whose scale is all but zero is either certain or impossible."""
+        rows, has_no_scale = (
+            super().loglike(indices, scalars, block),
+            indices[1].value < _LEAST_LOG_SCALE,
+        )
+        if not has_no_scale.any():
+            return rows
+        return rows.where(~has_no_scale, np.where(rows.value > -1e-20, 0.0, -np.inf))
 
     def latent_variance(
         self, outcome: int, indices: Sequence[Jet], scalars: Sequence[Jet]

@@ -28,9 +28,11 @@ class RandomIntercept(Family):
     scalars = (
         Scalar("sigma", POSITIVE, 0.0, (-12.0, 9.0), -12.0, "no group variance", is_spread=True),
     )
+    can_stack = False
 
     def __init__(self, links: tuple[Link, ...], points: int) -> None:
         self.links, self.points, self.cost = links, points, len(links) * (points + 6)
+        self.is_concave = all(link.log_concave for link in links)
 
     def margin(self, outcome: int, indices: Sequence[Jet], scalars: Sequence[Jet]) -> Jet | None:
         """Only a probit stays one when it is averaged over the intercept."""

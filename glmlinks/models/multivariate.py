@@ -38,7 +38,7 @@ _PAIR = Bivariate((Probit(), Probit()), Elliptical(np.inf))
 class Multivariate(Family):
     """Probits with correlated errors. One or two outcomes are exact; more are simulated."""
 
-    has_dear_hessian = True
+    has_dear_hessian = is_concave = True
 
     def __init__(self, names: Sequence[str], exchangeable: bool, points: int, seed: int) -> None:
         size = len(names)
@@ -288,7 +288,8 @@ class MultivariateProbit(Model, stored_as="multivariate"):
                 self.clone(points=min(self.family.points, 32)),
                 replace(controls, tol=1e-3, is_rough=True),
             )
-            found = estimate(self, replace(controls, start=rough.theta, hessian=rough.hessian))
+            finish = replace(controls, start=rough.theta, hessian=rough.hessian, explores=False)
+            found = estimate(self, finish)
             found = replace(found, iterations=rough.iterations + found.iterations)
             others = [self.clone(seed=self.family.seed + 1000 + i) for i in range(6)]
             error = float(

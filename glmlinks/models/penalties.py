@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from glmlinks.data.sample import Sample
 from glmlinks.inference.likelihood import Likelihood
 from glmlinks.inference.search import Controls, Estimate
 from glmlinks.models import estimation, firth
@@ -25,81 +23,6 @@ METHODS = {
     "cauchy": "Cauchy prior",
     "ridge": "ridge penalty",
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Standardized:
-    """The coefficients in units that mean the same in any data, and under any link.
-
-    ``matrix @ theta + shift`` has an entry for each coefficient. For an intercept, it is the index
-    at the columns' means, less the link's median. For a slope, it is the index's change over a
-    typical change of the column: its range if it has two values, else two standard deviations.
-
-    Attributes
-    ----------
-    matrix, shift : ndarray
-    is_intercept : ndarray of bool
-    deviations : ndarray
-        Each column's standard deviation.
-    changes : ndarray
-        Each column's typical change; 1 for an intercept.
-    widths : ndarray
-        The width of each coefficient's link, that of the logit being 1.
-    is_scale : ndarray of bool
-        Whether the coefficient belongs to an equation for the scale.
-    """
-
-    matrix: Array
-    shift: Array
-    is_intercept: Array
-    deviations: Array
-    changes: Array
-    widths: Array
-    is_scale: Array
-
-    @classmethod
-    def of(cls, model: Model) -> Standardized:
-        """From the columns of a model, with each individual counted once."""
-        blocks, parts = [], []
-        for i, equation in enumerate(model.spec.equations):
-            mean, deviation, low, high, offset = _moments(model.dataset.sample, i)
-            is_intercept, is_scale = low == high, equation.outcome is None
-            two_valued = np.isclose(deviation**2, (high - mean) * (mean - low), rtol=1e-9, atol=0)
-            change = np.where(is_intercept, 1.0, np.where(two_valued, high - low, 2 * deviation))
-            blocks.append(np.where(is_intercept[:, None], mean, np.diag(change)))
-            link = model.family.links[0 if is_scale else i]
-            shift = (offset - link(0.5)) * is_intercept
-            width = 1.0 if is_scale else link.width
-            parts.append(
-                np.broadcast_arrays(shift, is_intercept, deviation, change, width, is_scale)
-            )
-        matrix = block_diag(*blocks) @ model.coordinates.basis[: model.coordinates.coefficients]
-        return cls(matrix, *map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _moments(sample: Sample, equation: int) -> tuple[Array, Array, Array, Array, float]:
-    def observed(block: Sample) -> tuple[Array, Array, Any]:
-        weights, offset = block.individuals, block.offsets[equation]
-        if block.is_binary or block.has_counts:
-            return block.designs[equation], weights, offset
-        seen = block.trials(equation) > 0
-        return (
-            block.designs[equation][seen],
-            weights[seen],
-            None if offset is None else offset[seen],
-        )
-
-    def sums(block: Sample) -> tuple[Any, ...]:
-        matrix, weights, offset = observed(block)
-        ends = np.array([-matrix.min(axis=0, initial=np.inf), matrix.max(axis=0, initial=-np.inf)])
-        return (weights.sum(), weights @ matrix, 0.0 if offset is None else weights @ offset), ends
-
-    (weight, total, offset), ends = sample.reduce(
-        sums, lambda a, b: (add(a[0], b[0]), np.maximum(a[1], b[1]))
-    )
-    mean = total / weight
-    squares = sample.sum(lambda block: (rows := observed(block))[1] @ (rows[0] - mean) ** 2)
-    return mean, np.sqrt(squares / weight), -ends[0], ends[1], offset / weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,8 +93,8 @@ def objective(model: Model, likelihood: Likelihood, penalty: dict[str, Any]) -> 
 
 
 def shrinkage(model: Model, penalty: dict[str, Any]) -> Penalty:
-    """The Cauchy prior or the ridge. A "scaled" ridge is as strong under one link as another."""
-    units = model._standardized
+    """The Cauchy prior or the ridge. A "scaled" ridge is as weak for any link and column."""
+    units = model._typical if penalty.get("scaled") else model._standardized
     if penalty["method"] == "cauchy":
         precision = 1 / (units.widths * np.where(units.is_intercept, 10, 2.5))
     else:
@@ -197,15 +120,13 @@ def estimate(model: Model, controls: Controls, penalty: dict[str, Any]) -> Estim
         and model._pilots[0].is_thinned
     ):
         # In a large sample the adjustment is slight, and the plain likelihood much cheaper.
-        plain = estimation.maximum_likelihood(model, replace(controls, tol=1e-3))
+        plain = estimation.maximum_likelihood(model, replace(controls, tol=1e-3, explores=False))
         controls = replace(controls, start=plain.theta)
-    start = (
-        estimation.centred_start(model, likelihood) if controls.start is None else controls.start
+    landscape = model._landscape(likelihood, climbed)
+    starts = (
+        estimation.first_starts(model, landscape) if controls.start is None else [controls.start]
     )
-    miniature = likelihood.thinned and objective(model, likelihood.thinned, climbed)
-    found = estimation.climb(
-        likelihood, objective(model, likelihood, climbed), miniature, [start], controls
-    )
+    found = estimation.summarised(estimation.climb(landscape, starts, controls))
     if needs_root:
         adjusted = firth.Adjusted(likelihood, model.dataset.sample.totals.mean_weight, False)
         found = firth.reduce_bias(adjusted, found, controls)

@@ -232,16 +232,10 @@ class RandomInterceptModel(Model, stored_as="random-intercept"):
             while rung < len(POINTS) - 2 and _disagreement(guide, found.theta, rung) > _AGREEMENT:
                 rung += 1
             start = np.append(found.theta[:-1], np.clip(found.theta[-1], -2.5, 5))
-            before, found = (
-                found,
-                estimate(
-                    self.clone(points=POINTS[rung]),
-                    replace(
-                        controls,
-                        start=start,
-                    ),
-                ),
-            )
+            before = found
+            found = estimate(self.clone(points=POINTS[rung]), replace(controls, start=start))
+            found = replace(found, details=before.details | found.details)
+            controls = replace(controls, explores=False)
             found = replace(found, iterations=before.iterations + found.iterations)
             error, guide = _disagreement(likelihood, found.theta, rung), likelihood
             if error <= _AGREEMENT or rung == len(POINTS) - 2 or not controls.maxiter:

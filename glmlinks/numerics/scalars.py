@@ -81,6 +81,15 @@ class Scalar:
     null_meaning: str = ""
     is_spread: bool = False
 
+    @property
+    def grid(self) -> Numeric:
+        """Values from across its range, between which its profile has at most one hump."""
+        steps = np.array([0.6, 1.3, 2.2, 3.5, 5.5, 9.0])
+        values = self.start + np.concatenate([-steps[::-1], [0.0], steps])
+        # The integral over a very wide random intercept is not accurate enough to explore.
+        highest = 2.5 if self.is_spread else self.edges[1]
+        return values[(self.edges[0] < values) & (values < highest)]
+
     def reported(self, u: Numeric) -> Numeric:
         """The natural value, which at an edge is the end of the range itself."""
         beyond = np.where(u <= self.edges[0], -np.inf, np.where(u >= self.edges[1], np.inf, u))

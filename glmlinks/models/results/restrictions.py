@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +12,11 @@ from scipy.linalg import block_diag, null_space
 from glmlinks.data.formula import constraints
 from glmlinks.inference.covariance import sandwich, score_products
 from glmlinks.inference.hypotheses import HypothesisTest, Restriction, profile_limit, wald_statistic
-from glmlinks.inference.search import Controls, restricted, satisfying, search
-from glmlinks.models import penalties
+from glmlinks.inference.search import Controls, restricted, satisfying
 from glmlinks.models.results.core import Fit
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import independent_columns, inverse_within, square_root
-from glmlinks.numerics.newton import Maximum, Objective
+from glmlinks.numerics.newton import Maximum
 from glmlinks.numerics.parallel import serial_blas
 
 
@@ -133,7 +133,12 @@ class Restrictions(Fit):
         return HypothesisTest.of(title, statistic, len(matrix), self._df, notes=notes)
 
     def _restricted(
-        self, matrix: Array, values: Array, needs_likelihood: str = "", near: Array | None = None
+        self,
+        matrix: Array,
+        values: Array,
+        needs_likelihood: str = "",
+        near: Array | None = None,
+        explores: bool = True,
     ) -> tuple[Maximum, Array]:
         """The maximum under a restriction, and the directions that were free without it."""
         model, estimate = self.model, self._estimate
@@ -142,11 +147,11 @@ class Restrictions(Fit):
         # A restriction on an infinite coefficient brings the separated rows back in.
         is_limit = not self._sides(matrix).any()
         likelihood = self._likelihood if is_limit else model._likelihood()
-        objective: Objective = penalties.objective(model, likelihood, self._penalty)
         identity = np.eye(model.nparams)
         free = np.hstack([estimate.free, identity[:, self._on_boundary]]) if is_limit else identity
         rows, scalars = matrix @ model.coordinates.basis, model.family.scalars
 
+        landscape = model._landscape(likelihood, self._penalty, restricted(free, rows))
         inside = (estimate.theta if near is None else near).copy()
         inside[self._on_boundary] = np.clip(inside[self._on_boundary], -2, 2)
         centre = np.zeros(model.nparams)
@@ -160,11 +165,17 @@ class Restrictions(Fit):
         enough = estimate.value - 0.05 * abs(estimate.value) - 10
         heights = []
         for start in starts:
-            heights.append(np.nan_to_num(objective(start, 0).value, nan=-np.inf))
+            heights.append(np.nan_to_num(landscape.objective(start, 0).value, nan=-np.inf))
             if heights[-1] > enough:
                 break
-        start = starts[int(np.argmax(heights))]
-        found, _ = search(objective, scalars, start, Controls(), restricted(free, rows))
+        peaks = [landscape.climb(starts[int(np.argmax(heights))], Controls())]
+        if explores:
+            for point, _ in estimate.rivals[:3]:
+                peaks.append(
+                    landscape.climb(satisfying(point, rows, values, free @ free.T), Controls())
+                )
+            peaks = landscape.explore(peaks, Controls())
+        found = peaks[0].maximum
         if not is_limit or "flat" in found.failure:
             # Other coefficients may still run off to infinity; the value converges regardless.
             found = replace(found, failure="")
@@ -183,8 +194,10 @@ class Restrictions(Fit):
         )
         latest: list[Array | None] = [None]
 
-        def root_drop(value: float) -> float:
-            found, _ = self._restricted(row, np.array([value]), "profile likelihood", latest[0])
+        def root_drop(value: float, explores: bool = False) -> float:
+            found, _ = self._restricted(
+                row, np.array([value]), "profile likelihood", latest[0], explores
+            )
             latest[0] = found.point if self._is_regular[position] and found.converged else None
             return float(np.sqrt(np.maximum(self._drop(found), 0)))
 
@@ -203,11 +216,28 @@ class Restrictions(Fit):
         if limit:
             trials = np.sign(limit) * step * 2.0 ** np.arange(30)
             inside = next((value for value in trials if root_drop(value) < critical), np.nan)
+        level = self._estimate.value - critical**2 / 2 * self.scale
+        rivals = [point for point, value in self._estimate.rivals if value > level and not limit]
         ends = []
         for sign, edge in zip((-1, 1), edges, strict=True):
-            latest[0] = None
-            is_open = sign * limit > 0 or inside == edge
-            ends.append(
-                edge if is_open else profile_limit(root_drop, inside, sign * step, critical, edge)
-            )
+            if sign * limit > 0 or inside == edge:
+                ends.append(edge)
+                continue
+            # The interval reaches past every maximum that is about as high as the best.
+            start, latest[0] = inside, None
+            for point in rivals:
+                if sign * (basis @ point - start) > 0:
+                    start, latest[0] = basis @ point, point
+            end = profile_limit(root_drop, start, sign * step, critical, edge)
+            # That followed one maximum. Where another is higher at the end, go on along the best.
+            may_go_on = np.isfinite(end) and end != edge and not self._has_one_maximum
+            if may_go_on and root_drop(end, explores=True) < critical - 1e-3:
+                widely = functools.partial(root_drop, explores=True)
+                end = profile_limit(widely, end, sign * step / 4, critical, edge)
+            ends.append(end)
         return ends
+
+    @property
+    def _has_one_maximum(self) -> bool:
+        is_concave = self.model._landscape(self._likelihood, self._penalty).is_concave
+        return is_concave and not self.model.k_extra
