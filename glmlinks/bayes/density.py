@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from glmlinks.bayes.priors import LogPrior, Prior
+from glmlinks.bayes.priors import LogPrior
 from glmlinks.data.sample import Sample
+from glmlinks.inference.likelihood import Likelihood
+from glmlinks.inference.maxima import Landscape
 from glmlinks.models.base import Model
 from glmlinks.numerics import Array
-from glmlinks.numerics.newton import Evaluation
+from glmlinks.numerics.newton import Evaluation, Objective
 from glmlinks.numerics.parallel import add, parallel_map, row_slices
 
 
@@ -24,9 +27,9 @@ class Density:
         Roughly the link evaluations that one parameter vector takes.
     """
 
-    def __init__(self, model: Model, prior: Prior) -> None:
+    def __init__(self, model: Model, log_prior: LogPrior) -> None:
         likelihood = model._likelihood()
-        self.model, self.log_prior = model, LogPrior(prior, model)
+        self.model, self.log_prior = model, log_prior
         self.kernel, self.whole, self.sample = (
             likelihood.kernel,
             likelihood.sample,
@@ -36,9 +39,17 @@ class Density:
         self.constant = model.dataset.sample.totals.log_combinations
         self._edges = model._edges
 
-    def __call__(self, theta: Array, order: int) -> Evaluation:
-        """The log of likelihood times prior, for one theta or a few."""
-        return Evaluation(*add(self.loglike(theta, order), self.log_prior(theta, order)))
+    def landscape(self) -> Landscape:
+        """The log of likelihood times prior, as the search for its modes sees it."""
+
+        def with_prior(likelihood: Likelihood) -> Objective:
+            return lambda theta, order: Evaluation(
+                *add(likelihood(theta, order), self.log_prior(theta, order))
+            )
+
+        landscape = self.model._landscape(Likelihood(self.kernel, self.sample), {})
+        is_concave = landscape.is_concave and self.log_prior.is_concave
+        return replace(landscape, objective_of=with_prior, is_concave=is_concave)
 
     def loglike(self, theta: Array, order: int = 0) -> Evaluation:
         """With binomial coefficients. Past a scalar's edge it no longer changes."""

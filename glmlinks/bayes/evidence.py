@@ -10,7 +10,7 @@ from scipy import special
 
 from glmlinks.bayes import diagnostics
 from glmlinks.bayes.density import Density
-from glmlinks.bayes.proposals import Mixture
+from glmlinks.bayes.proposals import Mixture, Modes
 from glmlinks.numerics import Array
 
 _MOST_DRAWS = 10_000
@@ -43,13 +43,15 @@ class Evidence:
         return f"Log marginal likelihood {self.value:.3f} ({error}; {self.method})"
 
 
-def bridge(density: Density, thetas: Array, densities: Array, rng: np.random.Generator) -> Evidence:
+def bridge(
+    density: Density, thetas: Array, densities: Array, modes: Modes | None, rng: np.random.Generator
+) -> Evidence:
     """Meng and Wong's optimal bridge. Half of each chain fits the mixture, and half is bridged."""
     chains, count, size = thetas.shape
     stride = -(-chains * count // (2 * _MOST_DRAWS))
     fitting = thetas[:, : count // 2 : stride].reshape(-1, size)
     fitting = fitting[:: len(fitting) // max(3000, 50 * size) + 1]
-    mixture = Mixture.fitted(fitting, np.ones(len(fitting)), rng)
+    mixture = (modes or Mixture).fitted(fitting, np.ones(len(fitting)), rng)
     kept, kept_densities = thetas[:, count // 2 :: stride], densities[:, count // 2 :: stride]
     ours = kept_densities - mixture.log_density(kept.reshape(-1, size)).reshape(chains, -1)
     proposals = mixture.draw(ours.size, rng)

@@ -13,7 +13,8 @@ from scipy import ndimage
 
 from glmlinks.bayes import criteria, diagnostics, evidence
 from glmlinks.bayes.density import Density
-from glmlinks.bayes.priors import Prior
+from glmlinks.bayes.priors import LogPrior, Prior, standard_scores
+from glmlinks.bayes.proposals import Modes
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import check_choice, check_fraction
 from glmlinks.inference import summary as tables
@@ -188,7 +189,8 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         if method == "laplace-metropolis":
             return evidence.laplace_metropolis(self._density, self._thetas)
         rng = np.random.default_rng(self._record["seed"])
-        return evidence.bridge(self._density, self._thetas, self._densities, rng)
+        modes = Modes(*self._record["modes"]) if "modes" in self._record else None
+        return evidence.bridge(self._density, self._thetas, self._densities, modes, rng)
 
     def plot(self, params: str | Sequence[str] | None = None) -> Any:
         """Draw each chain's density and trace, for `params` or the first 12; return the figure."""
@@ -219,16 +221,21 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         return axes[0, 0].figure
 
     def to_arviz(self) -> Any:
-        """The draws and their log-densities for ArviZ, which is the extra ``glmlinks[arviz]``."""
+        """The draws and their log-densities for ArviZ, which is the extra ``glmlinks[arviz]``.
+
+        A parameter named "chain" or "draw" gets a trailing underscore, and a slash in a name
+        becomes the Unicode division slash.
+        """
         import arviz
 
-        shape = self._loglikes.shape
-        groups: dict[str, Any] = {
-            "posterior": {
-                name: column.to_numpy().reshape(shape) for name, column in self.draws.items()
-            },
-            "sample_stats": {"lp": self._densities},
-        }
+        shape, draws = self._loglikes.shape, {}
+        for name, column in self.draws.items():
+            # ArviZ keeps two names for its dimensions, and reads a slash as a path.
+            key = str(name).replace("/", "\N{DIVISION SLASH}")
+            while key in ("chain", "draw", *draws):
+                key += "_"
+            draws[key] = column.to_numpy().reshape(shape)
+        groups: dict[str, Any] = {"posterior": draws, "sample_stats": {"lp": self._densities}}
         return (
             arviz.from_dict(**groups)
             if arviz.__version__.startswith("0.")
@@ -264,7 +271,11 @@ class Posterior(Reports, Saved, stored_as="posterior"):
 
     @functools.cached_property
     def _density(self) -> Density:
-        return Density(self.model, self.prior)
+        default = self._record.get("default_prior")
+        if default is None and self.prior.coef is None:
+            # Format 1 did not store the default prior, which went by means and sds alone.
+            default = standard_scores(self.model, self.model._standardized)
+        return Density(self.model, LogPrior(self.prior, self.model, default))
 
     @functools.cached_property
     def _convergence(self) -> Array:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from scipy import special
 from scipy.linalg import block_diag
 
 from glmlinks.data.sample import Sample
+from glmlinks.inference.labels import by_label
 from glmlinks.links import distribution_name
 from glmlinks.models.base import Model
+from glmlinks.models.standardized import Standardized, observed
 from glmlinks.models.storage import Storable
 from glmlinks.numerics import Array, student
 from glmlinks.numerics.linalg import stack_triangles, triangle
@@ -22,6 +25,8 @@ from glmlinks.numerics.scalars import Scalar
 #: In logits: the sd of an intercept and of a slope's effect over a typical change; sigma's scale.
 _COEFFICIENT_SD, _SIGMA_SCALE = 5.0, 2.5
 _SCALE_EQUATION_SD, _THETA_SCALE = 1.0, 1.5
+#: Beside a skewed column: how much wider an intercept's prior is, and the spreads that count.
+_SKEWED_INTERCEPT, _FARTHEST = 4.0, 7.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,7 +41,7 @@ class Prior(Storable, stored_as="prior"):
     ----------
     coef : frozen scipy.stats distribution, optional
         For each coefficient, in the data's own units. It must cover the real line. Its
-        parameters may be arrays, with an entry for each coefficient.
+        parameters may be arrays, with an entry for each coefficient, or Series labelled by them.
     precision : frozen scipy.stats distribution, optional
         For ``1 / sigma**2`` of a random intercept.
 
@@ -70,6 +75,17 @@ class Prior(Storable, stored_as="prior"):
                     f"scipy.stats.{example}."
                 )
 
+    def aligned(self, names: Sequence[str]) -> Prior:
+        """The same prior with its labelled parameters in the order of the coefficients' `names`."""
+        if self.coef is None:
+            return self
+
+        def align(values: Any) -> Any:
+            return by_label("The prior's parameters", values, names)
+
+        options = {key: align(values) for key, values in self.coef.kwds.items()}
+        return replace(self, coef=self.coef.dist(*map(align, self.coef.args), **options))
+
     def _state(self) -> dict[str, Any]:
         return {"coef": self.coef, "precision": self.precision}
 
@@ -79,19 +95,22 @@ class Prior(Storable, stored_as="prior"):
 
 
 class LogPrior:
-    """A prior for one model: independent densities of ``matrix @ theta + shift``."""
+    """A prior for one model: independent densities of ``matrix @ theta + shift``.
 
-    def __init__(self, prior: Prior, model: Model) -> None:
+    Attributes
+    ----------
+    default : list of ndarray
+        The coefficients' rows of `matrix` and `shift` under the default prior; else empty.
+    """
+
+    def __init__(self, prior: Prior, model: Model, default: list[Array] | None = None) -> None:
         self.prior, self.scalars = prior, model.family.scalars
         self.count, self.width = model.coordinates.coefficients, model.family.links[0].width
         self.matrix, self.shift = model.coordinates.basis.copy(), np.zeros(model.nparams)
+        self.default = []
         if prior.coef is None:
-            units = model._standardized
-            deviations = np.where(
-                units.is_scale, _SCALE_EQUATION_SD, _COEFFICIENT_SD * units.widths
-            )
-            self.matrix[: self.count] = _decorrelation(model) @ units.matrix / deviations[:, None]
-            self.shift[: self.count] = units.shift / deviations
+            self.default = default or standard_scores(model, model._typical)
+            self.matrix[: self.count], self.shift[: self.count] = self.default
         elif np.size(prior.coef.median()) not in (1, self.count):
             raise ValueError(
                 f"The prior's arrays need an entry for each of the {self.count} coefficients."
@@ -112,11 +131,18 @@ class LogPrior:
         below, middle, above = self._densities(np.stack([z - self.steps, z, z + self.steps]))
         gradient = (above - below) / (2 * self.steps) @ self.matrix
         hessian = (
-            self.matrix.T * ((above - 2 * middle + below) / self.steps**2) @ self.matrix
+            self.matrix.T
+            * ((above - 2 * middle + below) / self.steps**2)[..., None, :]
+            @ self.matrix
             if order == 2
             else None
         )
         return Evaluation(middle.sum(axis=-1) + self.constant, gradient, hessian)
+
+    @property
+    def is_concave(self) -> bool:
+        """Whether it is known to be, in the coefficients."""
+        return self.prior.coef is None or self.prior.coef.dist.name == "norm"
 
     def describe(self) -> str:
         """The prior in words."""
@@ -125,7 +151,7 @@ class LogPrior:
             if self.prior.coef is not None
             else f"normal with sd {_COEFFICIENT_SD * self.width:.3g} for the index at the "
             "means, and for each slope times its column's range (if it has two values) or two "
-            "sd, made wider for correlated columns"
+            "sd, made wider for correlated or skewed columns"
         )
         return (
             "; ".join([f"Prior: {text}", *dict.fromkeys(map(self._describe, self.scalars))]) + "."
@@ -170,26 +196,39 @@ class LogPrior:
         return f"{function}({scalar.name}) logistic with scale {_THETA_SCALE}"
 
 
-def _decorrelation(model: Model) -> Array:
+def standard_scores(model: Model, units: Standardized) -> list[Array]:
+    """The matrix and shift that take theta to coefficients that are standard normal a priori."""
+    deviations = np.where(units.is_scale, _SCALE_EQUATION_SD, _COEFFICIENT_SD * units.widths)
+    blocks = []
+    for i, slot in enumerate(model.coordinates.slots):
+        blocks.append(_decorrelation(model.dataset.sample, i, units, slot))
+        # A skewed column's bulk can lie far from where the outcome changes.
+        if units.is_skewed[slot].any():
+            deviations[slot] *= np.where(units.is_intercept[slot], _SKEWED_INTERCEPT, 1)
+    return [block_diag(*blocks) @ units.matrix / deviations[:, None], units.shift / deviations]
+
+
+def _decorrelation(sample: Sample, equation: int, units: Standardized, slot: slice) -> Array:
     """A root of the slopes' columns' correlation matrix, and 1 for an intercept.
 
     Columns such as x and x**2 need large coefficients that offset each other. A prior whose
     precision is that matrix allows them, and still holds the index itself in check.
     """
-    units, blocks = model._standardized, []
-    for i, slot in enumerate(model.coordinates.slots):
-        slopes, sample = np.flatnonzero(~units.is_intercept[slot]), model.dataset.sample
-        order = np.concatenate([np.flatnonzero(units.is_intercept[slot]), slopes])
+    slopes, skewed = np.flatnonzero(~units.is_intercept[slot]), units.is_skewed[slot]
+    order = np.concatenate([np.flatnonzero(units.is_intercept[slot]), slopes])
 
-        def weighted(block: Sample, i: int = i, order: Array = order) -> Array:
-            seen = block.trials(i) > 0 if len(block.successes) > 1 else 1
-            return triangle(block.designs[i][:, order] * np.sqrt(block.individuals * seen)[:, None])
+    def weighted(block: Sample) -> Array:
+        matrix, weights, _ = observed(block, equation)
+        # Far rows are drawn in, or a few miscoded ones would make the correlations.
+        gaps = (matrix[:, skewed] - units.centres[slot][skewed]) / units.deviations[slot][skewed]
+        excess = np.abs(gaps / _FARTHEST).max(axis=1, initial=1)
+        return triangle(matrix[:, order] * (np.sqrt(weights) / excess)[:, None])
 
-        skipped = len(order) - len(slopes)
-        root = sample.reduce(weighted, stack_triangles)[skipped:, skipped:]
-        blocks.append(np.eye(len(order)))
-        blocks[-1][np.ix_(slopes, slopes)] = root / np.linalg.norm(root, axis=0)
-    return block_diag(*blocks)
+    skipped = len(order) - len(slopes)
+    root = sample.reduce(weighted, stack_triangles)[skipped:, skipped:]
+    block = np.eye(len(order))
+    block[np.ix_(slopes, slopes)] = root / np.linalg.norm(root, axis=0)
+    return block
 
 
 def _span(scalar: Scalar) -> float:

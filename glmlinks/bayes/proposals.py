@@ -37,6 +37,19 @@ class Mixture:
         )
 
     @classmethod
+    def joined(cls, shares: Array, parts: list[Mixture]) -> Mixture:
+        """Mixtures side by side. None gets so small a share that its mass could be missed."""
+        shares = 0.8 * shares + 0.2 / len(shares)
+        return cls(
+            np.concatenate(
+                [share * part.shares for share, part in zip(shares, parts, strict=True)]
+            ),
+            np.concatenate([part.centres for part in parts]),
+            np.concatenate([part.factors for part in parts]),
+            np.concatenate([part.dfs for part in parts]),
+        )
+
+    @classmethod
     def fitted(cls, points: Array, weights: Array, rng: np.random.Generator) -> Mixture:
         """By weighted EM, with as many components as the weights' effective size can pay for."""
         weights = weights / weights.sum()
@@ -89,6 +102,41 @@ class Mixture:
         constants += special.gammaln((self.dfs + size) / 2) - special.gammaln(self.dfs / 2)
         constants -= size / 2 * np.log(self.dfs * math.pi)
         return constants[:, None] - (dfs + size) / 2 * np.log1p(distances / dfs), distances
+
+
+@dataclass(frozen=True, eq=False)
+class Modes:
+    """A posterior's modes, with the normal approximation at each. The first has the most mass.
+
+    Modes can differ a thousandfold in width, so each gets a mixture of its own.
+    """
+
+    shares: Array
+    centres: Array
+    covariances: Array
+
+    def first_guess(self) -> Mixture:
+        """The normal approximations, with heavier tails."""
+        return Mixture.joined(self.shares, [self._around(k) for k in range(len(self.shares))])
+
+    def fitted(self, points: Array, weights: Array, rng: np.random.Generator) -> Mixture:
+        """A mixture for the weighted points around each mode, where there are enough of them."""
+        if len(self.shares) == 1:
+            return Mixture.fitted(points, weights, rng)
+        logs = [self._around(k).log_density(points) for k in range(len(self.shares))]
+        nearest, parts = np.argmax(logs, axis=0), []
+        for k in range(len(self.shares)):
+            own = (nearest == k) & (weights > 1e-100)
+            # A chain repeats its points, and the repeats say nothing more of a shape.
+            masses = np.bincount(np.unique(points[own, 0], return_inverse=True)[1], weights[own])
+            is_enough = masses.sum() ** 2 > 5 * (points.shape[1] + 1) * (masses @ masses)
+            parts.append(
+                Mixture.fitted(points[own], weights[own], rng) if is_enough else self._around(k)
+            )
+        return Mixture.joined(np.bincount(nearest, weights, len(parts)) / weights.sum(), parts)
+
+    def _around(self, k: int) -> Mixture:
+        return Mixture.guarded(np.ones(1), self.centres[[k]], self.covariances[[k]], 30.0)
 
 
 def efficiency(log_weights: Array) -> float:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmlinks.bayes.density import Density
-from glmlinks.bayes.proposals import Mixture, efficiency
+from glmlinks.bayes.proposals import Modes, efficiency
 from glmlinks.numerics import Array
 
 
@@ -36,13 +36,10 @@ class Independence:
 
     name = "independence Metropolis"
 
-    def __init__(
-        self, density: Density, mode: Array, covariance: Array, rng: np.random.Generator, bar: Any
-    ) -> None:
-        self.density, self.rng, self.bar = density, rng, bar
-        self.efficiency, self.pilot, self.state = 0.0, mode[None], None
-        size = len(mode)
-        mixture = Mixture.guarded(np.ones(1), mode[None], covariance[None], 30.0)
+    def __init__(self, density: Density, modes: Modes, rng: np.random.Generator, bar: Any) -> None:
+        self.density, self.modes, self.rng, self.bar = density, modes, rng, bar
+        self.efficiency, self.pilot, self.state = 0.0, modes.centres[:1], None
+        size, mixture = modes.centres.shape[1], modes.first_guess()
         count = int(np.clip(2e7 / density.work, 40 * size + 200, 4000))
         for attempt in range(7):
             points = mixture.draw(count if attempt else min(count, 40 * size + 400), rng)
@@ -58,7 +55,7 @@ class Independence:
             is_hopeless = size > 20 and attempt > 0 and found < 0.05
             if found > 0.75 or (attempt > 1 and 0.4 < found < 1.15 * previous) or is_hopeless:
                 break
-            mixture = Mixture.fitted(points, weights, rng)
+            mixture = modes.fitted(points, weights, rng)
 
     def run(self, chains: int, count: int) -> Draws:
         """So many further draws of each chain."""
@@ -90,7 +87,7 @@ class Independence:
         points, log_weights = self._latest
         weights = np.exp(0.8 * (log_weights - log_weights.max()))
         chosen = points[self.rng.choice(len(points), 4000, p=weights / weights.sum())]
-        self.mixture, self.state = Mixture.fitted(chosen, np.ones(len(chosen)), self.rng), None
+        self.mixture, self.state = self.modes.fitted(chosen, np.ones(len(chosen)), self.rng), None
 
 
 def _accepted(weights: list[float], bars: list[float]) -> list[int]:

@@ -9,16 +9,13 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from glmlinks.bayes import diagnostics
 from glmlinks.bayes.density import Density
+from glmlinks.bayes.modes import find_modes
 from glmlinks.bayes.posterior import Posterior
-from glmlinks.bayes.priors import Prior
+from glmlinks.bayes.priors import LogPrior, Prior
 from glmlinks.bayes.samplers import Draws, Hamiltonian, Independence
 from glmlinks.data.messages import warn
 from glmlinks.models.base import Model
 from glmlinks.models.detection import model_of
-from glmlinks.models.estimation import centred_start
-from glmlinks.numerics import Array
-from glmlinks.numerics.linalg import unit_diagonal
-from glmlinks.numerics.newton import maximize
 from glmlinks.numerics.parallel import serial_blas
 from glmlinks.numerics.progress import progress_bar
 
@@ -76,29 +73,34 @@ def sample(
     """
     model, prior = model_of(model), Prior() if prior is None else prior
     _check(model, prior, draws, max_draws, chains)
+    prior = prior.aligned(model.spec.coefficient_names)
     cap = max_draws or draws or DEFAULT_MAX_DRAWS
     rng = np.random.default_rng(seed)
     with progress_bar("Sampling", "draws", enabled=progress) as bar:
         model = model._accurate_at(None)
-        mode, covariance = _mode(model, Density(model, prior))
-        sampler: Any = Independence(Density(model, prior), mode, covariance, rng, bar)
+        log_prior = LogPrior(prior, model)
+        modes = find_modes(Density(model, log_prior))
+        sampler: Any = Independence(Density(model, log_prior), modes, rng, bar)
         pilot, model = sampler.pilot, model._accurate_at(sampler.pilot)
-        density = sampler.density = Density(model, prior)
-
+        density = sampler.density = Density(model, log_prior)
         found = None
         if sampler.efficiency >= _LEAST_MIXTURE_EFFICIENCY:
             count = min(draws or int(np.clip(1e7 / density.work, 1000, 10_000)), cap)
             found = _run_without_sticking(sampler, chains, count)
         if found is None:
-            sampler = Hamiltonian(
-                density, pilot[rng.integers(len(pilot), size=chains)], covariance, rng, bar
-            )
+            starts = pilot[rng.integers(len(pilot), size=chains)]
+            # Chains that start in different modes, and stay there, show it in R-hat.
+            if len(heavy := modes.centres[modes.shares > 0.01][:chains]) > 1:
+                starts[: len(heavy)] = heavy
+            sampler = Hamiltonian(density, starts, modes.covariances[0], rng, bar)
             found = sampler.run(chains, min(draws or 1000, cap))
         while not (converged := _is_good(found)) and (count := found.loglikes.shape[1]) < cap:
             found = found.extended(sampler.run(chains, min(count, cap - count)))
 
     record = {"sampler": sampler.name, "converged": converged, "seed": int(rng.integers(2**63))}
-    record["prior"] = density.log_prior.describe()
+    record |= {"prior": log_prior.describe(), "default_prior": log_prior.default}
+    if len(modes.shares) > 1:
+        record["modes"] = [modes.shares, modes.centres, modes.covariances]
     posterior = Posterior(model, prior, found.thetas, found.loglikes, found.densities, record)
     if not converged:
         warn(posterior._failure_note, ConvergenceWarning)
@@ -120,24 +122,6 @@ def _check(model: Model, prior: Any, draws: Any, max_draws: Any, chains: Any) ->
         if value is not None and not (isinstance(value, int | np.integer) and value >= least):
             raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     model.dataset.require_in_memory("A posterior")
-
-
-def _mode(model: Model, density: Density) -> tuple[Array, Array]:
-    """The posterior's mode, and the covariance that its curvature there suggests."""
-    starts = model._starts(centred_start(model, model._likelihood()))
-    limits = np.where(np.arange(model.nparams) < model.coordinates.coefficients, np.inf, 1.5)
-    searches = [
-        maximize(density, start, tol=1e-3, maxiter=100, max_step=limits) for start in starts
-    ]
-    found = max(searches, key=lambda search: np.nan_to_num(search.value, nan=-np.inf))
-    if not np.isfinite(found.hessian).all():
-        raise ValueError(
-            "The posterior density is not finite at the start. Check the prior and the offset."
-        )
-    scaled, scale = unit_diagonal(-found.hessian)
-    values, vectors = np.linalg.eigh(scaled)
-    root = vectors / np.sqrt(np.maximum(np.abs(values), 1e-10)) / scale[:, None]
-    return found.point, root @ root.T
 
 
 def _run_without_sticking(sampler: Independence, chains: int, count: int) -> Draws | None:
