@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,9 @@ class Estimates(Summarized):
         What was estimated, and how.
     """
 
+    #: The columns that `plot` draws as points, even if their levels are numbers.
+    _categories: Sequence[str] = ()
+
     def __init__(
         self,
         labels: pd.DataFrame,
@@ -38,7 +41,9 @@ class Estimates(Summarized):
         null: float | None = 0.0,
         rows: int | None = None,
         alpha: float = 0.05,
+        categories: Sequence[str] = (),
     ) -> None:
+        self._categories = categories
         self.title, self.notes = title, notes
         self._labels, self._compute = labels, compute
         self._statistic, self._null, self._rows, self._alpha = statistic, null, rows, alpha
@@ -127,6 +132,7 @@ class Estimates(Summarized):
         from glmlinks.inference import plots
 
         frame = self.summary_frame(alpha)
+        frame = frame.astype(dict.fromkeys(self._categories, object))
         return plots.estimates(frame, self.title, self._null, self._rows is not None, ax)
 
     def conf_int(self, alpha: float | None = None) -> Array:
@@ -165,5 +171,6 @@ class Estimates(Summarized):
 
 _UNDETERMINED = (
     "NaN marks what the fit does not determine: a row with a missing value, a value that "
-    "rests on an infinite or aliased coefficient, a slope at a jump, or the error of a constant."
+    "rests on an infinite or aliased coefficient, a term that is undefined or has no slope there, "
+    "or the error of a constant."
 )
