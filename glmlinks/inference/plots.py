@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from glmlinks.inference.uncertainty import COLUMNS, critical_value
@@ -62,7 +63,7 @@ def style(i: int) -> dict[str, Any]:
 def estimates(frame: pd.DataFrame, title: str, null: float | None, by_row: bool, ax: Any) -> Any:
     """A table of estimates: curves over a numeric grid, else points with their intervals."""
     keys = [name for name in frame if name not in COLUMNS and frame[name].nunique() > 1]
-    grids = [k for k in keys if frame[k].dtype.kind in "if" and frame[k].nunique() > 3]
+    grids = [k for k in keys if frame[k].dtype.kind in "ifmM" and frame[k].nunique() > 3]
     if by_row:
         (ax,) = panels(1, ax)
         for i, (label, part) in enumerate(_series(frame, keys)):
@@ -83,23 +84,39 @@ def estimates(frame: pd.DataFrame, title: str, null: float | None, by_row: bool,
 
 
 def curves(
-    ax: Any, frame: pd.DataFrame, along: str, keys: Sequence[str], legend: bool = True
+    ax: Any,
+    frame: pd.DataFrame,
+    along: str,
+    keys: Sequence[str],
+    legend: bool = True,
+    levels: Sequence[Any] | None = None,
 ) -> None:
-    """Estimates against one variable: a band if it is a grid of numbers, else points."""
+    """Estimates against one variable: as a band, or as points with the names of its `levels`."""
+    if frame[along].dtype.kind == "m":
+        frame = frame.assign(**{along: frame[along] / pd.Timedelta(days=1)})
+        unit = " (days)"
+    else:
+        unit = ""
     series = _series(frame, keys)
     for i, (label, part) in enumerate(series):
-        if part[along].dtype.kind in "if" and len(part) > 3:
+        if levels is None:
             part = part.sort_values(along)
             _band(ax, part[along], part, label, i)
         else:
             places = np.arange(len(part)) + 0.15 * (i - (len(series) - 1) / 2)
             ax.vlines(places, part["conf_low"], part["conf_high"], color=style(i)["color"])
             ax.plot(places, part["estimate"], "osD^"[i % 4], color=style(i)["color"], label=label)
-            names = list(map(text, part[along]))
+            names = list(map(text, levels))
             tilt = {"rotation": 35, "ha": "right"} if sum(map(len, names)) > 28 else {}
             ax.set_xticks(range(len(part)), names, **tilt)
             ax.set_xlim(-0.5, len(part) - 0.5)
-    ax.set_xlabel(text(along))
+    if levels is None and frame[along].dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    if unknown := [
+        (label or "").strip() for label, part in series if part["estimate"].isna().all()
+    ]:
+        ax.set_title(f"Not determined: {', '.join(unknown)}".rstrip(": "), fontsize="small")
+    ax.set_xlabel(text(along) + (unit if levels is None else ""))
     if legend:
         _legend(ax)
 

@@ -15,9 +15,11 @@ from scipy.linalg import block_diag
 from glmlinks.data.columns import Column
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.design import Design, Part
+from glmlinks.data.factors import Factor
 from glmlinks.data.messages import check_choice
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification, keep_columns
+from glmlinks.inference import subterms
 from glmlinks.inference.family import Family
 from glmlinks.inference.rows import Rows
 from glmlinks.links import Link
@@ -300,22 +302,20 @@ class Scene:
             index, side = self._jet(equation, self._summands(view, equation, viewed), order)
             if (offset := self._offset(equation, viewed)) is not None:
                 index = index + offset
-            if (absent := rows.incomplete(equation)) is not None:
-                side = np.where(absent, np.nan, 0.0 if side is None else side)
             indices.append(index)
-            sides.append(side)
+            sides.append(_unknown_where(rows.incomplete(equation), side))
         positions = range(self.predictor.slots[-1].stop, self.chain.params.shape[-1])
         return Point(indices, [self.chain.scalar(i, order) for i in positions], sides, rows)
 
     def slope(self, quantity: Jet, point: Point, variable: str) -> Jet:
         """The derivative in a variable of a `quantity` that was computed at `point`."""
-        terms = []
+        terms, is_subterm = [], variable not in self.predictor.spec.variables
         for (equation, presets), index in zip(self.predictor.views, point.indices, strict=True):
             rows = point.rows.set({**presets, **point.rows.fixed}) if presets else point.rows
             summands = [
                 self._linear(equation, matrix, np.arange(part.start, part.stop))
                 for part in self._live_parts(equation)
-                if part.uses([variable])
+                if is_subterm or part.uses([variable])
                 for matrix in _part_slopes(part, equation, rows, variable)
             ]
             (key,), is_offset = index.first, self.predictor.spec.offset_column(equation) == variable
@@ -324,6 +324,7 @@ class Scene:
             if summands and key in quantity.first:
                 rate, side = self._jet(equation, summands, quantity.order - 1)
                 sensitivity = quantity.derivative(key)
+                side = _unknown_where(rows.incomplete(equation), side)
                 if side is not None:
                     rate = rate * np.where((side == 0) | (sensitivity.value == 0), 1.0, np.nan)
                 terms.append(sensitivity * rate)
@@ -343,7 +344,7 @@ class Scene:
             part
             for part in self._live_parts(equation)
             if not rows.has_matrices
-            or part.uses(rows.fixed)
+            or rows.changes(part)
             or design.aliases[part.start : part.stop].any()
         ]
         encode = functools.partial(rows.encode, equation)
@@ -389,6 +390,16 @@ class Scene:
         return None if column is None else rows.quantity(lambda block: block.offset(equation))
 
 
+def _unknown_where(absent: Array | None, side: Array | None) -> Array | None:
+    return side if absent is None else np.where(absent, np.nan, 0.0 if side is None else side)
+
+
+def _moves_with(factor: Factor, variable: str) -> bool:
+    if factor.levels is not None or (factor.is_indicator and len(factor.variables) == 1):
+        return False
+    return variable in factor.variables or variable in subterms.subterm_names(factor)
+
+
 def _part_slopes(part: Part, equation: int, rows: Rows, variable: str) -> list[Array]:
     """The terms of the product rule. Categories do not move with a variable."""
 
@@ -401,4 +412,4 @@ def _part_slopes(part: Part, equation: int, rows: Rows, variable: str) -> list[A
             )
         )
 
-    return [with_slope_of(f) for f in part.factors if not f.is_flat and variable in f.variables]
+    return [with_slope_of(f) for f in part.factors if _moves_with(f, variable)]

@@ -1,4 +1,4 @@
-"""Risks and marginal effects row by row, and their averages."""
+"""Quantities such as risks, row by row and on average."""
 
 from __future__ import annotations
 
@@ -10,26 +10,26 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from glmlinks.data.columns import Column
+from glmlinks.data.expressions import Expression
 from glmlinks.data.sample import Sample
-from glmlinks.inference.predictor import Point, Predictor, Scene, Target
-from glmlinks.inference.rows import Rows, TypicalRow
+from glmlinks.inference.predictor import Predictor, Scene, Target
+from glmlinks.inference.rows import Rows, TypicalRow, left_out
 from glmlinks.inference.uncertainty import IDENTITY, Scale, Uncertainty
-from glmlinks.inference.variables import Variable
 from glmlinks.links import Logit
 from glmlinks.numerics import Array
 from glmlinks.numerics.jet import Jet
 from glmlinks.numerics.parallel import add, parallel_map, row_slices
 
 LOG_ODDS = Scale.of(Logit())
-SLOPE_LABELS = {"dydx": "dy/dx", "eyex": "ey/ex", "dyex": "dy/ex", "eydx": "ey/dx"}
 
 
 class Label(NamedTuple):
-    """What one quantity is."""
+    """What one quantity is. It exists only in the rows that have the number that it `needs`."""
 
     target: Target
     term: str
     contrast: str
+    needs: Expression | None = None
 
 
 class Quantities(Protocol):
@@ -68,85 +68,6 @@ class Risks:
                 yield log - log.log1mexp(), LOG_ODDS
 
 
-@dataclass(frozen=True)
-class Effects:
-    """Slopes and changes of the targets, by variable.
-
-    Attributes
-    ----------
-    targets, variables : sequence
-    levels : dict
-        For each variable that changes by levels, the columns of those, base first.
-    counts : set of str
-        The variables that change by one each way.
-    method : str
-        A key of `SLOPE_LABELS`.
-    """
-
-    targets: Sequence[Target]
-    variables: Sequence[Variable]
-    levels: Mapping[str, Sequence[Column]]
-    counts: set[str]
-    method: str
-
-    @functools.cached_property
-    def labels(self) -> list[Label]:
-        """By variable, then level, then target. A target that a variable cannot move has none."""
-        return [
-            Label(target, variable.name, contrast)
-            for variable in self.variables
-            for contrast in self._contrasts(variable)
-            for target in self._moved_by(variable)
-        ]
-
-    def jets(self, scene: Scene, rows: Rows, order: int) -> Iterator[tuple[Jet, Scale]]:
-        """Each effect."""
-        point = functools.cache(lambda: scene.point(rows, order + 1))
-        at_point = functools.cache(lambda target: self._measure(target, point()))
-        for variable in self.variables:
-            name, targets = variable.name, self._moved_by(variable)
-            if name in self.levels:
-                changes = self._changes(scene, rows, order, variable, self.levels[name])
-            elif name in self.counts:
-                steps = [rows.value(name) - 1.0, rows.value(name) + 1.0]
-                changes = (jet * 0.5 for jet in self._changes(scene, rows, order, variable, steps))
-            else:
-                changes = (self._slope(scene, at_point(t), point(), name) for t in targets)
-            for change in changes:
-                is_relative = self.method.endswith("ex") and name not in self.levels
-                yield change * rows.value(name) if is_relative else change, IDENTITY
-
-    def _slope(self, scene: Scene, measure: Jet, point: Point, name: str) -> Jet:
-        slope = scene.slope(measure, point, name)
-        if self.method.startswith("ey") and not (defined := measure.value > -np.inf).all():
-            return slope * np.where(defined, 1.0, np.nan)
-        return slope
-
-    def _changes(
-        self, scene: Scene, rows: Rows, order: int, variable: Variable, values: Sequence[Column]
-    ) -> Iterator[Jet]:
-        targets = self._moved_by(variable)
-        points = (scene.point(rows.set({variable.name: value}), order) for value in values)
-        first = next(points)
-        bases = [-self._measure(target, first) for target in targets]
-        for point in points:
-            for target, base in zip(targets, bases, strict=True):
-                yield self._measure(target, point) + base
-
-    def _measure(self, target: Target, point: Point) -> Jet:
-        return target.log(point) if self.method.startswith("ey") else target.value(point)
-
-    def _moved_by(self, variable: Variable) -> list[Target]:
-        return [t for t in self.targets if not variable.equations.isdisjoint(t.equations)]
-
-    def _contrasts(self, variable: Variable) -> list[str]:
-        if variable.name not in self.levels:
-            return [SLOPE_LABELS[self.method] + " (unit)" * (variable.name in self.counts)]
-        base, *others = variable.labels or variable.levels or (0, 1)
-        pattern = "ln({} / {})" if self.method.startswith("ey") else "{} - {}"
-        return [pattern.format(level, base) for level in others]
-
-
 def averages(
     predictor: Predictor, rows: Rows, quantities: Quantities, uncertainty: Uncertainty
 ) -> tuple[Array, Array | None]:
@@ -160,8 +81,9 @@ def averages(
             quantities.labels, quantities.jets(scene, part, order), strict=True
         ):
             own = weights
-            for absent in map(part.incomplete, label.target.equations):
-                if absent is not None:
+            if not isinstance(part, TypicalRow):
+                masks = left_out(part.block, label.target.equations)
+                for absent in [*masks, part.lacks(label.needs)] if label.needs else masks:
                     jet, own = jet.where(~absent), own * ~absent
             jet.value = _for_each_row(jet, params, part)
             values.append(jet.value @ own)
@@ -173,7 +95,9 @@ def averages(
         if isinstance(rows, TypicalRow):
             values, jacobian, totals = sums(rows)
         else:
-            chunks = functools.partial(_in_chunks, sums, rows.fixed, params, predictor.family.cost)
+            chunks = functools.partial(
+                _in_chunks, sums, rows.fixed, rows.gaps, params, predictor.family.cost
+            )
             values, jacobian, totals = rows.block.sum(lambda b: functools.reduce(add, chunks(b)))
         return values / totals, None if jacobian is None else jacobian / totals[:, None]
 
@@ -204,7 +128,9 @@ def by_row(
     if isinstance(rows, TypicalRow):
         with np.errstate(all="ignore"):
             return summaries(rows)
-    chunks = functools.partial(_in_chunks, summaries, rows.fixed, params, predictor.family.cost)
+    chunks = functools.partial(
+        _in_chunks, summaries, rows.fixed, rows.gaps, params, predictor.family.cost
+    )
     return np.concatenate(
         [x for block in rows.block.each(lambda b: list(chunks(b))) for x in block], axis=1
     )
@@ -218,6 +144,7 @@ def _for_each_row(jet: Jet, params: Array, rows: Rows) -> Array:
 def _in_chunks(
     function: Callable[[Rows], Any],
     fixed: Mapping[str, Column],
+    gaps: frozenset[str],
     params: Array,
     cost: int,
     block: Sample,
@@ -225,5 +152,5 @@ def _in_chunks(
     """`function` of a block's rows, few enough at a time for many draws to fit in the cache."""
     slices = row_slices(block.size, max(2**18 // (params[..., 0].size * cost), 4))
     if len(slices) == 1:
-        return iter([function(Rows(block, fixed))])
-    return parallel_map(lambda rows: function(Rows(block.take(rows), fixed)), slices)
+        return iter([function(Rows(block, fixed, gaps))])
+    return parallel_map(lambda rows: function(Rows(block.take(rows), fixed, gaps)), slices)

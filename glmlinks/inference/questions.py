@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,15 @@ import pandas as pd
 
 from glmlinks.data import new_data
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.messages import check_choice, plain, warn
+from glmlinks.data.messages import check_choice, plain
 from glmlinks.data.sample import Sample
+from glmlinks.data.specification import Specification
 from glmlinks.inference import quantities as q
+from glmlinks.inference.catalogue import Variable
 from glmlinks.inference.estimates import Estimates
 from glmlinks.inference.predictor import Predictor, Target
-from glmlinks.inference.rows import Rows, complete_weights, constant_column
+from glmlinks.inference.rows import Rows, constant_column
+from glmlinks.inference.selection import Coverage, coverage, successes_of, with_selected_base
 from glmlinks.inference.uncertainty import COLUMNS, Uncertainty
 from glmlinks.inference.variables import Variables, settings
 from glmlinks.numerics import Array
@@ -33,13 +36,38 @@ PLACES = {
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    """What is asked about, and in which cells: one for each subgroup and chosen setting."""
+    """What is asked about, and in which cells: one for each subgroup and chosen setting.
+
+    A table shows the `notes` always, and the `reasons` if it holds a NaN.
+    """
 
     predictor: Predictor
     targets: list[Target]
     variables: Variables
     cells: list[tuple[dict[str, Any], Rows, pd.Index | None]]
     notes: list[str]
+    reasons: Sequence[str]
+    at: str
+    set_by_user: Sequence[str]
+
+    def chosen(self, names: str | Iterable[str] | None) -> list[Variable]:
+        """The named variables, as they act on the targets."""
+        chosen, spec = [], self.predictor.spec
+        for variable in self.variables.select(names):
+            if spec is not self.predictor.data_spec:
+                # The one equation of long data is that of every outcome.
+                variable = replace(variable, equations=frozenset(range(len(spec.equations))))
+            moved = [t for t in self.targets if not variable.equations.isdisjoint(t.equations)]
+            if all(1 in target.equations for target in moved):
+                variable = with_selected_base(variable, self.variables)
+            chosen.append(variable)
+        return chosen
+
+    def note_offsets(self, changed: Iterable[str] = ()) -> None:
+        """Say what becomes of the offsets while some columns are `changed`."""
+        self.notes.extend(
+            _offset_notes(self.variables.spec, self.at, {*changed, *self.set_by_user})
+        )
 
 
 class Questions:
@@ -72,10 +100,12 @@ class Questions:
         check_choice("at", at, PLACES)
         predictor, dataset = self._predictor(which, given), self._dataset
         spec, targets = dataset.spec, predictor.targets(which, given)
-        grid = settings(spec, atexog)
         if data is None:
             refuse_stray_offset(offset)
+            variables = Variables(spec, dataset.sample)
+            grid = settings(spec, atexog, variables)
         else:
+            grid = settings(spec, atexog)
             stand_ins = {name: constant_column(name, v, None) for name, v in grid[0].items()}
             dataset = new_data.read(
                 spec,
@@ -85,26 +115,28 @@ class Questions:
                 fixed=predictor.placeholders(which) | stand_ins,
                 labels=predictor.labels_needed(which),
             )
-        variables = Variables(spec, dataset.sample)
+            variables = Variables(spec, dataset.sample)
+        is_pooled = at != "all" and any(1 in target.equations for target in targets)
+        covered = coverage(dataset, predictor, given) if is_pooled else Coverage()
         cells = []
-        for group, sample in _subgroups(dataset, by, at):
+        for group, sample in _subgroups(dataset, by, at, covered.only_selected):
             index = predictor.index(dataset) if at == "all" else None
             sample = predictor.arranged(sample)
             for setting in grid:
                 fixed = variables.columns(setting)
-                is_typical = at not in ("overall", "all")
-                rows = (
-                    variables.typical_row(at, sample, fixed) if is_typical else Rows(sample, fixed)
-                )
+                if at in ("overall", "all"):
+                    rows = Rows(sample, fixed, covered.gaps)
+                else:
+                    rows = variables.typical_row(at, sample, fixed, covered.gaps)
                 where = {name + " (observed)" * (name in setting): v for name, v in group.items()}
                 cells.append(({**where, **setting}, rows, index))
         outcome = spec.outcomes[0]
         subject = "Probabilities" if len(spec.outcomes) > 1 else f"P({outcome.event})"
         subject = "The linear index" if which == "linear" else subject
-        notes = [f"{subject}, {PLACES[at]}.", *predictor.caveats(which)]
-        if spec.observed == "selection" and at != "all":
-            notes += _note_on_incomplete_rows(dataset, targets)
-        return Question(predictor, targets, variables, cells, notes)
+        notes = [f"{subject}, {PLACES[at]}.", *predictor.caveats(which), *covered.notes]
+        return Question(
+            predictor, targets, variables, cells, notes, covered.reasons, at, list(grid[0])
+        )
 
     def _by_row(
         self, question: Question, quantities: q.Quantities
@@ -153,7 +185,7 @@ class Questions:
             stacked = np.stack([numbers(rows, alpha) for _, rows, _ in cells], axis=1)
             return stacked[order].reshape(-1, len(COLUMNS))
 
-        return Estimates(
+        table = Estimates(
             frame,
             compute,
             title,
@@ -161,7 +193,11 @@ class Questions:
             statistic=self._report_uncertainty.statistic,
             null=null,
             rows=None if index is None else len(index),
+            categories=[name for name in frame if question.variables.is_category(name)],
         )
+        if question.reasons and np.isnan(table.estimate).any():
+            table.notes = [*table.notes, *question.reasons]
+        return table
 
 
 def refuse_stray_offset(offset: Any) -> None:
@@ -170,30 +206,40 @@ def refuse_stray_offset(offset: Any) -> None:
         raise ValueError("offset= goes with new data. Pass the data too.")
 
 
-def _note_on_incomplete_rows(dataset: Dataset, targets: list[Target]) -> list[str]:
-    """Averaging over the selected rows alone brings back the selection, so say so loudly."""
-    lacking = dataset.sample.sum(lambda block: np.sum(complete_weights(block) == 0))
-    if not lacking or not any(1 in target.equations for target in targets):
-        return []
-    rows = dataset.sample.totals.rows
-    note = (
-        f"{lacking:,} rows lack a regressor of {dataset.spec.outcome_names[1]}, so its averages "
-        f"describe only the other {rows - lacking:,} rows, and not the whole population."
-    )
-    warn(note, UserWarning)
-    return [note]
+def _offset_notes(spec: Specification, at: str, changed: Container[str]) -> list[str]:
+    """Say of each offset whether it is among the `changed` columns or is held fixed."""
+    notes = []
+    for i, equation in enumerate(spec.equations):
+        if (column := spec.offset_column(i)) is None:
+            continue
+        offset = f"The {equation.offset}" + (f", {column}," if column else "")
+        if column in changed:
+            notes.append(f"{offset} changes with that variable, and is otherwise held fixed.")
+        elif at in ("overall", "all"):
+            notes.append(f"{offset} is held fixed at each row's value.")
+        else:
+            # An offset that is also a variable is at that variable's centre.
+            centre = at if column in spec.variables else "mean"
+            place = "zero" if centre == "zero" else f"its {centre}"
+            notes.append(f"{offset} is held fixed at {place}.")
+    return notes
 
 
-def _subgroups(dataset: Dataset, by: Any, at: str) -> list[tuple[dict[str, Any], Sample]]:
+def _subgroups(
+    dataset: Dataset, by: Any, at: str, only_selected: bool
+) -> list[tuple[dict[str, Any], Sample]]:
+    def used(sample: Sample) -> Sample:
+        return sample.map(functools.partial(successes_of, 0)) if only_selected else sample
+
     if by is None:
-        return [({}, dataset.sample)]
+        return [({}, used(dataset.sample))]
     if at == "all":
         raise ValueError("by= averages within subgroups, so it does not go with at='all'.")
     is_list = isinstance(by, list | tuple) and len(by) < 10 and all(isinstance(x, str) for x in by)
     columns = list(by) if is_list else [by]
     names = [c if isinstance(c, str) else str(getattr(c, "name", None) or "by") for c in columns]
     groups: list[tuple[dict[str, Any], Sample]] = [
-        ({}, dataset.labelled(**{f"by{i}": column for i, column in enumerate(columns)}))
+        ({}, used(dataset.labelled(**{f"by{i}": column for i, column in enumerate(columns)})))
     ]
     for i, name in enumerate(names):
         groups = [

@@ -14,14 +14,15 @@ from scipy import special
 from glmlinks.data import new_data
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import check_choice
-from glmlinks.data.sample import Sample
 from glmlinks.inference import quantities as q
+from glmlinks.inference.effects import SLOPE_LABELS, Effects, Planner
 from glmlinks.inference.estimates import Estimates
 from glmlinks.inference.predictor import Predictor, Target
 from glmlinks.inference.questions import PLACES, Question, Questions, refuse_stray_offset
 from glmlinks.inference.rows import Rows
+from glmlinks.inference.selection import successes_of
 from glmlinks.inference.uncertainty import IDENTITY, LOG, Scale
-from glmlinks.inference.variables import settings
+from glmlinks.inference.variables import Variables, settings
 from glmlinks.numerics import Array
 
 _MEASURES = {
@@ -113,6 +114,8 @@ class Reports(Questions):
         """
         at = at or ("overall" if average or by is not None else "all")
         question = self._ask(which, given, at, by, atexog, exog if data is None else data, offset)
+        if atexog or at not in ("overall", "all"):
+            question.note_offsets()
         kind = "index" if which == "linear" else "probability"
         title = f"{'Average predicted' if at == 'overall' else 'Predicted'} {kind}"
         risks = q.Risks(question.targets, unbounded=at != "overall")
@@ -144,7 +147,9 @@ class Reports(Questions):
     ) -> Estimates:
         """Marginal effects of each variable, through every term and equation that holds it.
 
-        Numbers get slopes. Categories and booleans get changes from their base level.
+        Numbers get slopes. Categories and booleans get changes from their base level. A jump
+        gets a row beside the slope. A rounded number or a part of a date, such as
+        ``date.dt.year``, is a variable of its own.
 
         Parameters
         ----------
@@ -153,7 +158,9 @@ class Reports(Questions):
             all rows. A typical row has numbers at that value before any transform, and
             categories at their shares.
         method : {"dydx", "eyex", "dyex", "eydx"}
-            The slope, or an elasticity: "e" marks the side that changes in proportion.
+            The slope, or an elasticity: "e" marks the side that changes in proportion. For a
+            category, "ey" gives each row's log risk ratio, whose mean is not the log of the ratio
+            that `contrast` gives.
         atexog : dict, optional
             Set variables to a value, or to each of a list of values.
         dummy : bool
@@ -161,7 +168,7 @@ class Reports(Questions):
         count : bool
             Whether a column of whole numbers gets half the change from x - 1 to x + 1.
         variables : str or list of str, optional
-            By default all.
+            By default all. A column's name selects all rows that are made from it.
         by : str, list of str or array, optional
             Give the effects within these subgroups.
         which, given
@@ -171,19 +178,16 @@ class Reports(Questions):
         -------
         Estimates
         """
-        check_choice("method", method, q.SLOPE_LABELS)
+        check_choice("method", method, SLOPE_LABELS)
         question = self._ask(which, given, at, by, atexog)
-        chosen = question.variables.select(variables)
-        outcomes = self._dataset.spec.outcome_names
-        levels = {
-            v.name: [question.variables.columns({v.name: x})[v.name] for x in v.levels or (0, 1)]
-            for v in chosen
-            if v.levels or (v.is_dummy and (dummy or v.name in outcomes))
-        }
-        counts = {v.name for v in chosen if count and v.is_count and v.name not in levels}
-        effects = q.Effects(question.targets, chosen, levels, counts, method)
+        chosen = question.chosen(variables)
+        planner = Planner(question.variables, method, dummy, count, at == "overall")
+        planned = [effect for variable in chosen for effect in planner.effects(variable)]
+        effects = Effects(question.targets, planned, method)
         if not effects.labels:
             raise ValueError("No chosen variable enters that probability, so there are no effects.")
+        question.notes.extend(planner.notes(planned))
+        question.note_offsets(variable.name for variable in chosen)
 
         def averaged(rows: Rows, alpha: float) -> Array:
             means = q.averages(question.predictor, rows, effects, self._report_uncertainty)
@@ -231,9 +235,10 @@ class Reports(Questions):
         check_choice("at", at, [place for place in PLACES if place != "all"])
         if which == "linear" and measure != "difference":
             raise ValueError("The index has differences only; ratios compare probabilities.")
-        return self._contrast(
-            self._ask(which, given, at, by, atexog), values, reference, measure, at
-        )
+        question = self._ask(which, given, at, by, atexog)
+        table = self._contrast(question, values, reference, measure)
+        table.title += f" ({_kind_of_contrast(question.predictor, which, at)})"
+        return table
 
     def treatment_effect(
         self, kind: str = "ate", measure: str = "difference", *, by: Any = None
@@ -269,7 +274,7 @@ class Reports(Questions):
             None,
         )
         if kind == "att":
-            only_treated = functools.partial(_successes_of, spec.recursion[0])
+            only_treated = functools.partial(successes_of, spec.recursion[0])
             question.cells[:] = [
                 (w, Rows(rows.block.map(only_treated), {}), i) for w, rows, i in question.cells
             ]
@@ -277,21 +282,17 @@ class Reports(Questions):
             f"P({affected.event}) with {cause.name} set to {cause.success}, against "
             f"{cause.failure}, averaged over {'all' if kind == 'ate' else 'the treated'} rows."
         ]
-        table = self._contrast(question, treated, {cause.name: cause.failure}, measure, "overall")
-        table.title = "Average treatment effect" + " on the treated" * (kind == "att")
+        table = self._contrast(question, treated, {cause.name: cause.failure}, measure)
+        table.title = "Average treatment effect" + (" on the treated" if kind == "att" else "")
         return table
 
-    def _contrast(
-        self, question: Question, values: Any, reference: Any, measure: str, at: str
-    ) -> Estimates:
+    def _contrast(self, question: Question, values: Any, reference: Any, measure: str) -> Estimates:
         known = question.variables
-        ours = self._one_setting(values)
+        ours = _one_setting(known, values)
         if reference is None:
-            discrete = [
-                known[n] for n in ours if n in known and (known[n].levels or known[n].is_dummy)
-            ]
-            reference = {variable.name: (variable.levels or (0,))[0] for variable in discrete}
-        theirs = self._one_setting(reference)
+            bases = {name: known.base_level(name) for name in ours}
+            reference = {name: base for name, base in bases.items() if base is not None}
+        theirs = _one_setting(known, reference)
         changed = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
         if not changed:
             raise ValueError("values and reference are the same, so there is nothing to compare.")
@@ -317,14 +318,15 @@ class Reports(Questions):
         labels = [q.Label(t, ", ".join(changed), pattern.format(*texts)) for t in question.targets]
         if held := [f"{name} = {value}" for name, value in ours.items() if name not in changed]:
             question.notes.append(f"Held at {', '.join(held)}.")
-        title += " (marginal)" if at == "overall" else " (conditional)"
+        question.note_offsets([*ours, *theirs])
         return self._table(question, labels, numbers, title, float(measure != "difference"))
 
-    def _one_setting(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        setting, *more = settings(self._dataset.spec, values)
-        if more:
-            raise ValueError("A contrast takes one value per variable. For a grid, use atexog=.")
-        return setting
+
+def _one_setting(variables: Variables, values: Mapping[str, Any]) -> dict[str, Any]:
+    setting, *more = settings(variables.spec, values, variables)
+    if more:
+        raise ValueError("A contrast takes one value per variable. For a grid, use atexog=.")
+    return setting
 
 
 @dataclass(frozen=True, eq=False)
@@ -361,8 +363,15 @@ class _Prediction:
         return pd.DataFrame(values.T, predictor.index(dataset), [t.label for t in targets])
 
 
-def _successes_of(outcome: int, sample: Sample) -> Sample:
-    return sample.take(np.flatnonzero(sample.successes[outcome]))
+def _kind_of_contrast(predictor: Predictor, which: Any, at: str) -> str:
+    """With random intercepts, "conditional" and "marginal" would be taken to refer to those."""
+    if which == "conditional":
+        return "conditional on the intercepts"
+    if at == "overall":
+        return "marginal"
+    if "conditional" in predictor.further_choices:
+        return "population average for a typical row"
+    return "conditional"
 
 
 @np.errstate(all="ignore")

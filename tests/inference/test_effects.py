@@ -148,7 +148,8 @@ def test_slopes_at_zero_at_a_kink_and_at_a_jump():
     k = data["k"].to_numpy()
     slopes = smooth.get_margeff("all", which="linear").margeff[:, 0]
     close(slopes, 3 * cube * k**2 + kink * np.heaviside(k, 0.5) + growth * np.exp(k), 1e-7, 1e-9)
-    assert np.isnan(gl.logit("y ~ np.floor(k)", data).fit().get_margeff().margeff).all()
+    sawtooth = gl.logit("y ~ I(k % 3)", data).fit()
+    close(sawtooth.get_margeff("all", which="linear").margeff[:, 0], sawtooth.params.iloc[1])
 
 
 def test_at_the_mean_sets_variables_before_transforms_and_factors_to_shares():

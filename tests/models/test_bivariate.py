@@ -190,8 +190,7 @@ def test_selection_recovers_the_truth_and_keeps_unselected_rows():
     assert results.nobs == len(data)
     assert_recovers(results, [0.3, 1, -0.2, 0.8, -0.5])
     assert results.predict()["y"].isna().equals(~seen)
-    with pytest.warns(UserWarning, match="lack a regressor"):
-        assert np.isfinite(results.get_margeff().margeff_se).all()
+    assert np.isfinite(results.get_margeff(given={"s": 1}).margeff_se).all()
 
 
 def test_the_product_model_recovers_the_truth():
@@ -269,5 +268,4 @@ def test_selection_reads_no_unselected_outcome_and_says_whose_average_it_is():
     coded = data.assign(seen=data.seen.fillna(-9), exposure=data.exposure.where(data.y1 == 1))
     results = gl.biprobit(formulas, coded, observed="selection").fit()
     close(results.params, clean.params, 1e-6)
-    with pytest.warns(UserWarning, match=f"only the other {data.y1.sum()} rows"):
-        assert "whole population" in " ".join(str(results.get_margeff()).split())
+    assert f"{(data.y1 == 0).sum()} rows lack a regressor" in " ".join(results.get_margeff().notes)

@@ -221,6 +221,8 @@ class Diagnostics(Fit):
     ) -> Any:
         """Plot the predicted probability against each variable, with its confidence band.
 
+        Categories are drawn as points, even if their levels are numbers.
+
         Parameters
         ----------
         variables : str or list of str, optional
@@ -238,19 +240,19 @@ class Diagnostics(Fit):
         """
         from glmlinks.inference import plots
 
-        chosen = Variables(self.model.spec, self._dataset.sample).select(variables)
+        known = Variables(self.model.spec, self._dataset.sample)
+        chosen = known.along(known.select(variables))
         if not chosen:
             raise ValueError("The model has no variable to plot.")
         axes = plots.panels(len(chosen), ax, sharey=True)
         for axis, variable in zip(axes, chosen, strict=True):
-            grid: Any = variable.levels or (0, 1)
-            if not (variable.levels or variable.is_dummy):
-                values = self._dataset.sample.columns[variable.name]
-                grid = np.linspace(values.min(), values.max(), 50)
+            grid = known.grid(variable)
             table = self.get_prediction(None, which, given, atexog={variable.name: grid}, at=at)
             frame = table.summary_frame(alpha)
             along = frame.columns[frame.columns.get_loc("estimate") - 1]
-            plots.curves(axis, frame, along, ["outcome"] * ("outcome" in frame), axis is axes[0])
+            keys = ["outcome"] if "outcome" in frame else []
+            levels = (variable.labels or grid) if variable.levels or variable.is_dummy else None
+            plots.curves(axis, frame, along, keys, axis is axes[0], levels)
             if ax is not None or axis.get_subplotspec().is_first_col():
                 axis.set_ylabel(table.title)
         return axes[0].figure
