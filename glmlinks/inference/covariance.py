@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from scipy import linalg
 
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.inference.likelihood import Kernel, Likelihood
 from glmlinks.numerics import Array
 from glmlinks.numerics.jet import Jet
-from glmlinks.numerics.linalg import gram, inverse_within
+from glmlinks.numerics.linalg import condition_number, gram, inverse_within
 
 COVARIANCE_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "robust", "cluster")
 _LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
@@ -46,6 +49,45 @@ def sandwich(
             "parameters. Use cov_type='nonrobust', or give the data as one row per individual."
         )
     return bread @ meat @ bread * count / (count - lost), 0
+
+
+def blind_directions(
+    likelihood: Likelihood, theta: Array, covariance: Array, root: Array, by_cluster: bool
+) -> Array:
+    """The part of `root`, a root of the model-based covariance, that a sandwich cannot see.
+
+    Residuals show no variance in a direction that one unit alone determines, or that is fitted
+    perfectly. Too few clusters make the sandwich singular in any case, and a penalty hides its
+    zeros; then, `by_cluster`, the directions of a single cluster are sought instead.
+    """
+    if not np.isfinite(covariance).all():
+        return root[:, :0]
+    if not by_cluster:
+        whitener = np.linalg.pinv(root)
+        ratios, vectors = np.linalg.eigh(whitener @ covariance @ whitener.T)
+        return root @ vectors[:, ratios < 1e-8]
+    # Give each cluster a number. A direction lies within one cluster if, weighted by their
+    # information in it, those numbers have no variance.
+    plain, first, second = (
+        -root.T
+        @ replace(likelihood, sample=likelihood.sample.map(functools.partial(_numbered, power)))(
+            theta, 2
+        ).hessian
+        @ root
+        for power in range(3)
+    )
+    if condition_number(plain) > 1e12:
+        return root[:, :0]
+    means, vectors = linalg.eigh(first, plain)
+    variances = np.einsum("ij,ij->j", vectors, second @ vectors) - means**2
+    return root @ np.linalg.qr(vectors[:, np.abs(variances) < 1e-9])[0]
+
+
+def _numbered(power: int, sample: Sample) -> Sample:
+    """Weighted by a power of a number between 1 and 2, which the cluster's label fixes."""
+    labels = sample.labels["cluster"]
+    numbers = 1 + pd.util.hash_array(labels.categories.astype(str).to_numpy(object)) / 2.0**64
+    return replace(sample, sampling=weigh(sample.sampling, numbers[labels.codes] ** power))
 
 
 def score_products(likelihood: Likelihood, theta: Array) -> Array:

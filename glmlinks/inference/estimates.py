@@ -48,8 +48,7 @@ class Estimates(Summarized):
         self._labels, self._compute = labels, compute
         self._statistic, self._null, self._rows, self._alpha = statistic, null, rows, alpha
         self._numbers: dict[float, Array] = {}
-        estimate, error = self._at(None)[:, :2].T
-        if not np.isfinite([estimate, error]).all():
+        if np.isnan(self._at(None)[:, [0, 4, 5]]).any():
             self.notes = [*notes, _UNDETERMINED]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -65,6 +64,8 @@ class Estimates(Summarized):
             if self._compute is None:
                 raise ValueError("A pickled table keeps only the intervals that it had computed.")
             self._numbers[alpha] = self._compute(alpha)
+            if self._null is None:
+                self._numbers[alpha][:, 2:4] = np.nan  # nothing is tested
         return self._numbers[alpha]
 
     def summary_frame(self, alpha: float | None = None) -> pd.DataFrame:
@@ -80,9 +81,12 @@ class Estimates(Summarized):
         DataFrame
             The columns ``term``, ``contrast``, ``estimate``, ``std_error``, ``statistic``,
             ``p_value``, ``conf_low`` and ``conf_high``; and ``outcome`` and the ``by`` or
-            ``atexog`` variables where they apply.
+            ``atexog`` variables where they apply. Predictions are not tested, so their
+            statistics are NaN. The printed table's notes are in ``attrs["notes"]``.
         """
-        return self._labels.assign(**dict(zip(COLUMNS, self._at(alpha).T, strict=True)))
+        frame = self._labels.assign(**dict(zip(COLUMNS, self._at(alpha).T, strict=True)))
+        frame.attrs["notes"] = list(self.notes)
+        return frame
 
     def summary(self, alpha: float | None = None) -> Summary:
         """A printable table. One with a row per observation shows only its first rows."""

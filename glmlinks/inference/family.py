@@ -74,6 +74,12 @@ class Family:
         """The link of an outcome's probability of success, if that has a closed form."""
         return indices[outcome]
 
+    def applies_link_to_index(self, equations: int) -> bool:
+        """Whether each outcome's own probability is its link's function of its index alone."""
+        indices = [Jet(np.ones(1), {}, {}, 0) for _ in range(equations)]
+        scalars = [Jet(np.full(1, scalar.start), {}, {}, 0) for scalar in self.scalars]
+        return all(self.margin(j, indices, scalars) is indices[j] for j in range(len(self.links)))
+
     def loglike(self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample) -> Jet:
         """Each row's log-likelihood, without binomial coefficients."""
         if block.is_binary or len(block.successes) > 1:

@@ -8,20 +8,37 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
+from scipy import linalg, optimize, special
 
 from glmlinks.inference import summary as tables
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.numerics import Array
+from glmlinks.numerics.linalg import triangle
 
 
 class Restriction(NamedTuple):
-    """``matrix @ params == values``, with scalars on their unbounded scale."""
+    """``matrix @ params == values``, with scalars on their unbounded scale.
+
+    It is tested within the model in which ``given @ params`` is zero, if that is not None.
+    """
 
     name: str
     matrix: Array
     values: Array
     on_boundary: bool = False
+    given: Array | None = None
+
+    def with_given(self) -> Restriction:
+        """The restriction and what is given, together."""
+        if self.given is None:
+            return self
+        values = np.append(self.values, np.zeros(len(self.given)))
+        return Restriction(self.name, np.vstack([self.matrix, self.given]), values)
+
+    def only_given(self) -> Restriction:
+        """What is given, as a restriction."""
+        assert self.given is not None
+        return Restriction(self.name, self.given, np.zeros(len(self.given)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,6 +58,9 @@ class HypothesisTest(Summarized):
     table : DataFrame or None
         What the statistic was computed from, where that is worth seeing.
     notes : list of str
+    variance_ratio : float
+        The statistic's variance over a chi-square's. It is referred to the multiple of a
+        chi-square that has that variance; NaN if its distribution is not known.
     """
 
     name: str
@@ -50,6 +70,7 @@ class HypothesisTest(Summarized):
     on_boundary: bool = False
     table: pd.DataFrame | None = None
     notes: list[str] = field(default_factory=list)
+    variance_ratio: float = 1.0
 
     @classmethod
     def of(
@@ -70,7 +91,8 @@ class HypothesisTest(Summarized):
             fewer = special.chdtrc(self.df - 1, self.statistic) if self.df > 1 else 0.0
             return float(special.chdtrc(self.df, self.statistic) + fewer) / 2
         if self.df_denom == np.inf:
-            return float(special.chdtrc(self.df, self.statistic))
+            ratio = self.variance_ratio
+            return float(special.chdtrc(self.df / ratio, self.statistic / ratio))
         return float(special.fdtrc(self.df, self.df_denom, self.statistic))
 
     @property
@@ -78,6 +100,10 @@ class HypothesisTest(Summarized):
         """The reference distribution, such as "chi2(2)"."""
         if self.on_boundary:
             return f"chibar2({self.df - 1},{self.df})"
+        if np.isnan(ratio := self.variance_ratio):
+            return "unknown"
+        if ratio != 1:
+            return f"{ratio:.2f} chi2({self.df / ratio:.1f})"
         return f"chi2({self.df})" if self.df_denom == np.inf else f"F({self.df}, {self.df_denom:g})"
 
     def __iter__(self) -> Iterator[float]:
@@ -102,10 +128,18 @@ class HypothesisTest(Summarized):
         return Summary(self.name, sections, self.notes)
 
 
-def wald_statistic(gaps: Array, loadings: Array) -> float:
-    """``gaps' V^-1 gaps`` for ``V = loadings @ loadings.T``; NaN if V is singular."""
+def wald_statistic(gaps: Array, loadings: Array, rows: Array) -> float:
+    """``gaps' V^-1 gaps`` for ``V = loadings @ loadings.T``; NaN if V is singular.
+
+    `rows` are the tested combinations in theta. Made orthogonal, they keep a hypothesis about
+    nearly dependent columns, such as the powers of a year, from looking singular.
+    """
+    if not (len(gaps) and np.isfinite(gaps).all() and np.isfinite(loadings).all()):
+        return np.nan
+    both = linalg.solve_triangular(triangle(rows.T), np.column_stack([gaps, loadings]), trans="T")
+    gaps, loadings = both[:, 0], both[:, 1:]
     lengths = np.linalg.norm(loadings, axis=1)
-    if not (len(gaps) and np.isfinite(gaps).all() and (lengths > 0).all()):
+    if not (lengths > 0).all():
         return np.nan
     vectors, values, _ = np.linalg.svd(loadings / lengths[:, None], full_matrices=False)
     if len(values) < len(gaps) or values[-1] < 2e-7 * values[0]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
@@ -42,18 +43,38 @@ class Point(NamedTuple):
         For each index: None, or for each row 0 if it is finite, 1 or -1 if it is infinite, and
         NaN if it is not determined.
     rows : Rows
+    shift : Jet or None
+        Each row's predicted random effect, where the probabilities are conditional on it.
     """
 
     indices: list[Jet]
     scalars: list[Jet]
     sides: list[Array | None]
     rows: Rows
+    shift: Jet | None = None
 
     def select(self, views: Sequence[int]) -> Point:
         """Some of the indices."""
         return self._replace(
             indices=[self.indices[v] for v in views], sides=[self.sides[v] for v in views]
         )
+
+
+class Shift(NamedTuple):
+    """The predicted random effect of some rows.
+
+    Attributes
+    ----------
+    value : ndarray
+    slopes : ndarray or None
+        Its derivatives in the parameters.
+    errors : sparse array
+        Its loadings on the independent standard normal errors of the units' predictions.
+    """
+
+    value: Array
+    slopes: Array | None
+    errors: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,6 +190,28 @@ class Predictor:
             event[j] = np.where(np.isnan(chance), np.nan, rng.random(block.size) < chance)
             so_far = np.where(event[j] == 1, success, so_far + np.log1p(-chance))
         return list(event.values())
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether the probabilities are conditional on a `shift`."""
+        return False
+
+    def shift(self, rows: Rows, order: int) -> Shift | None:
+        """The random effect that the probabilities are conditional on, if there is one."""
+        return None
+
+    def uncertain(self, sample: Sample) -> Sample:
+        """The rows that are not predicted perfectly; all rows if there are none such."""
+        if not any(self.separation):
+            return sample
+
+        def is_open(block: Sample) -> Array:
+            pairs = zip(self.separation, block.designs, strict=True)
+            return ~np.any([cone.moves(matrix) for cone, matrix in pairs if cone], axis=0)
+
+        if not sample.sum(lambda block: is_open(block).sum()):
+            return sample
+        return sample.map(lambda rows: rows.take(np.flatnonzero(is_open(rows))))
 
     def placeholders(self, which: Any) -> dict[str, Column]:
         """Values for the variables that new data need not have."""
@@ -293,6 +336,7 @@ class Scene:
     def __init__(self, predictor: Predictor, params: Array) -> None:
         self.predictor, self.chain = predictor, Chain(params)
         self._unchanged: dict[int, tuple[list[Part], _Linear]] = {}
+        self._errors: dict[int, Any] = {}
 
     def point(self, rows: Rows, order: int) -> Point:
         """The indices of `rows`, with `order` derivatives."""
@@ -305,7 +349,31 @@ class Scene:
             indices.append(index)
             sides.append(_unknown_where(rows.incomplete(equation), side))
         positions = range(self.predictor.slots[-1].stop, self.chain.params.shape[-1])
-        return Point(indices, [self.chain.scalar(i, order) for i in positions], sides, rows)
+        point = Point(indices, [self.chain.scalar(i, order) for i in positions], sides, rows)
+        if (shift := self.predictor.shift(rows, order)) is None:
+            return point
+        pieces = [] if shift.slopes is None else [Piece(shift.slopes, slice(shift.slopes.shape[1]))]
+        self._errors[len(self.chain.pieces)] = shift.errors
+        return point._replace(shift=self.chain.variable(pieces, shift.value, order))
+
+    def gradient(self, jet: Jet, weights: Array) -> Array:
+        """That of a weighted sum of rows, followed by its loadings on any `Shift.errors`."""
+        gradient = self.chain.gradient(jet, weights)
+        return np.append(gradient, weights @ self._loadings(jet)) if self._errors else gradient
+
+    def jacobian(self, jet: Jet, rows: int) -> Array:
+        """Each row's gradient, followed by the standard deviation from any `Shift.errors`."""
+        jacobian = self.chain.jacobian(jet, rows)
+        if not self._errors:
+            return jacobian
+        return np.column_stack([jacobian, np.sqrt(self._loadings(jet).power(2).sum(axis=1))])
+
+    def _loadings(self, jet: Jet) -> Any:
+        terms = (
+            errors * np.broadcast_to(jet.first.get(key, 0.0), errors.shape[0])[:, None]
+            for key, errors in self._errors.items()
+        )
+        return functools.reduce(operator.add, terms)
 
     def slope(self, quantity: Jet, point: Point, variable: str) -> Jet:
         """The derivative in a variable of a `quantity` that was computed at `point`."""

@@ -14,7 +14,7 @@ from glmlinks.data.expressions import Expression
 from glmlinks.data.sample import Sample
 from glmlinks.inference.predictor import Predictor, Scene, Target
 from glmlinks.inference.rows import Rows, TypicalRow, left_out
-from glmlinks.inference.uncertainty import IDENTITY, Scale, Uncertainty
+from glmlinks.inference.uncertainty import IDENTITY, Scale
 from glmlinks.links import Logit
 from glmlinks.numerics import Array
 from glmlinks.numerics.jet import Jet
@@ -69,10 +69,9 @@ class Risks:
 
 
 def averages(
-    predictor: Predictor, rows: Rows, quantities: Quantities, uncertainty: Uncertainty
+    predictor: Predictor, rows: Rows, quantities: Quantities, params: Array, order: int
 ) -> tuple[Array, Array | None]:
     """The weighted mean of each quantity, along the last axis, and the means' Jacobian."""
-    params, order = uncertainty.params, uncertainty.order
 
     def sums(part: Rows) -> tuple[Array, Array | None, Array]:
         scene, weights = Scene(predictor, params), part.weights
@@ -88,7 +87,7 @@ def averages(
             jet.value = _for_each_row(jet, params, part)
             values.append(jet.value @ own)
             totals.append(own.sum())
-            gradients.append(scene.chain.gradient(jet, own) if order else 0.0)
+            gradients.append(scene.gradient(jet, own) if order else 0.0)
         return np.stack(values, axis=-1), np.array(gradients) if order else None, np.array(totals)
 
     with np.errstate(all="ignore"):
@@ -118,7 +117,7 @@ def by_row(
             [
                 summarize(
                     _for_each_row(jet, params, part),
-                    scene.chain.jacobian(jet, part.size) if order else None,
+                    scene.jacobian(jet, part.size) if order else None,
                     scale,
                 )
                 for jet, scale in quantities.jets(scene, part, order)
@@ -134,6 +133,16 @@ def by_row(
     return np.concatenate(
         [x for block in rows.block.each(lambda b: list(chunks(b))) for x in block], axis=1
     )
+
+
+def in_one_row(
+    predictor: Predictor, row: Rows, quantities: Quantities, params: Array
+) -> tuple[Array, Array, list[Scale]]:
+    """The values of the quantities in a single row, their Jacobian and their scales."""
+    scene = Scene(predictor, params)
+    jets, scales = zip(*quantities.jets(scene, row, 1), strict=True)
+    values = np.concatenate([_for_each_row(jet, params, row) for jet in jets])
+    return values, np.vstack([scene.jacobian(jet, 1) for jet in jets]), list(scales)
 
 
 def _for_each_row(jet: Jet, params: Array, rows: Rows) -> Array:

@@ -19,11 +19,18 @@ from glmlinks.inference import quantities as q
 from glmlinks.inference.catalogue import Variable
 from glmlinks.inference.estimates import Estimates
 from glmlinks.inference.predictor import Predictor, Target
-from glmlinks.inference.rows import Rows, constant_column
+from glmlinks.inference.region import Region
+from glmlinks.inference.rows import Rows, TypicalRow, constant_column
 from glmlinks.inference.selection import Coverage, coverage, successes_of, with_selected_base
-from glmlinks.inference.uncertainty import COLUMNS, Uncertainty
+from glmlinks.inference.uncertainty import COLUMNS, Scale, Uncertainty
 from glmlinks.inference.variables import Variables, settings
 from glmlinks.numerics import Array
+
+#: The columns of a table for one cell's rows, at a level alpha.
+Numbers = Callable[[Rows, float], Array]
+#: Quantities of a cell's rows at some parameters, with their Jacobian if the order is 1.
+RowsMeasure = Callable[[Predictor, Rows, Array, int], tuple[Array, Any]]
+_MOST_ROWS_TO_PROFILE = 25
 
 PLACES = {
     "overall": "averaged over the rows",
@@ -74,6 +81,8 @@ class Questions:
     """Mixed into whatever has a dataset, a predictor and an uncertainty."""
 
     _dataset: Dataset
+    #: For a fit whose normal theory fails, the parameters that its likelihood allows.
+    _region: Region | None = None
 
     def _predictor(self, which: Any = "mean", given: Any = None) -> Predictor:
         raise NotImplementedError
@@ -127,34 +136,64 @@ class Questions:
                 if at in ("overall", "all"):
                     rows = Rows(sample, fixed, covered.gaps)
                 else:
-                    rows = variables.typical_row(at, sample, fixed, covered.gaps)
+                    rows = variables.typical_row(
+                        at, predictor.uncertain(sample), fixed, covered.gaps
+                    )
                 where = {name + " (observed)" * (name in setting): v for name, v in group.items()}
                 cells.append(({**where, **setting}, rows, index))
         outcome = spec.outcomes[0]
         subject = "Probabilities" if len(spec.outcomes) > 1 else f"P({outcome.event})"
         subject = "The linear index" if which == "linear" else subject
         notes = [f"{subject}, {PLACES[at]}.", *predictor.caveats(which), *covered.notes]
+        if at not in ("overall", "all") and any(predictor.separation):
+            notes.append("The typical row is that of the rows that are not predicted perfectly.")
         return Question(
             predictor, targets, variables, cells, notes, covered.reasons, at, list(grid[0])
         )
 
-    def _by_row(
-        self, question: Question, quantities: q.Quantities
-    ) -> Callable[[Rows, float], Array]:
-        uncertainty = self._report_uncertainty
+    def _pooled(self, question: Question, measure: RowsMeasure, scale: Scale) -> Numbers:
+        """The numbers of quantities that have one value for all of a cell's rows."""
+        uncertainty, predictor = self._report_uncertainty, question.predictor
+        region = self._region_for(question)
+
+        def numbers(rows: Rows, alpha: float) -> Array:
+            values, jacobian = measure(predictor, rows, uncertainty.params, uncertainty.order)
+            if region is None:
+                return uncertainty.summarize(values, jacobian, scale, alpha)
+            finite = _without_limits(predictor)
+            return region.summarize(
+                values, jacobian, lambda at: measure(finite, rows, at, 1), scale, alpha
+            )
+
+        return numbers
+
+    def _by_row(self, question: Question, quantities: q.Quantities) -> Numbers:
+        """The numbers of quantities that have a value in each row."""
+        uncertainty, predictor = self._report_uncertainty, question.predictor
+        region = self._region_for(question)
 
         def numbers(rows: Rows, alpha: float) -> Array:
             summarize = functools.partial(uncertainty.summarize, alpha=alpha)
             params, order = uncertainty.params, uncertainty.order
-            return q.by_row(question.predictor, rows, quantities, params, order, summarize)
+            table = q.by_row(predictor, rows, quantities, params, order, summarize)
+            if region is not None:
+                _mend_rows(table, region, predictor, rows, quantities, alpha)
+            return table
 
         return numbers
+
+    def _region_for(self, question: Question) -> Region | None:
+        region = self._region
+        if region is not None and question.predictor.is_conditional:
+            # Predicted random effects are no part of the likelihood.
+            return replace(region, objective=None)
+        return region
 
     def _table(
         self,
         question: Question,
         labels: Sequence[q.Label],
-        numbers: Callable[[Rows, float], Array],
+        numbers: Numbers,
         title: str,
         null: float | None,
     ) -> Estimates:
@@ -189,7 +228,9 @@ class Questions:
             frame,
             compute,
             title,
-            question.notes + self._report_uncertainty.notes,
+            question.notes
+            + self._report_uncertainty.notes
+            + _region_notes(self._region_for(question), index is not None),
             statistic=self._report_uncertainty.statistic,
             null=null,
             rows=None if index is None else len(index),
@@ -198,6 +239,79 @@ class Questions:
         if question.reasons and np.isnan(table.estimate).any():
             table.notes = [*table.notes, *question.reasons]
         return table
+
+
+def _without_limits(predictor: Predictor) -> Predictor:
+    """For finite parameters, at which no row is predicted perfectly."""
+    return replace(predictor, separation=(None,) * len(predictor.separation))
+
+
+@np.errstate(all="ignore")
+def _mend_rows(
+    table: Array,
+    region: Region,
+    predictor: Predictor,
+    rows: Rows,
+    quantities: q.Quantities,
+    alpha: float,
+) -> None:
+    """Give likelihood-ratio limits to the rows that need them, or NaN if those are too many."""
+    finite, delta = _without_limits(predictor), region.delta
+
+    def mended(row: Rows, k: int) -> Array:
+        values, jacobian, scales = q.in_one_row(predictor, row, quantities, delta.params)
+
+        def measure(params: Array) -> tuple[Array, Array]:
+            values, jacobian, _ = q.in_one_row(finite, row, quantities, params)
+            return values[[k]], jacobian[[k]]
+
+        return region.summarize(values[[k]], jacobian[[k]], measure, scales[k], alpha)[0]
+
+    if isinstance(rows, TypicalRow):
+        table[:, 0] = [mended(rows, k) for k in range(len(table))]
+    elif region.held is not None:
+        values, spread = q.by_row(
+            predictor,
+            rows,
+            quantities,
+            delta.params,
+            1,
+            lambda v, j, _: np.c_[v, delta.spread(v, j)],
+        ).transpose(2, 0, 1)
+        inside, moves = q.by_row(
+            finite,
+            rows,
+            quantities,
+            region.centre,
+            1,
+            lambda v, j, _: np.c_[v, region.held_spread(j)],
+        ).transpose(2, 0, 1)
+        doubtful = region.rests_on_a_limit(values, spread, inside, moves)
+        table[doubtful, 1:] = np.nan
+        # Rows that agree at the centre, in value and in spread, are the same row.
+        keys = np.c_[np.nonzero(doubtful)[0], inside[doubtful], moves[doubtful]]
+        _, first, kinds = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        if 0 < len(first) <= _MOST_ROWS_TO_PROFILE:
+            found = [
+                mended(Rows(rows.block.take(np.array([i])), rows.fixed, rows.gaps), k)
+                for k, i in np.argwhere(doubtful)[first]
+            ]
+            table[doubtful] = np.array(found)[kinds]
+
+
+def _region_notes(region: Region | None, by_row: bool) -> list[str]:
+    if region is None or (region.held is None and (by_row or region.objective is None)):
+        return []
+    if region.held is None:
+        return ["Tests and limits are the profile likelihood's where that is far from normal."]
+    subject = "What rests on a perfect prediction or a boundary estimate has no error"
+    if region.objective is None:
+        return [
+            f"{subject}. Its likelihood-ratio limits need the rows, model-based errors and a "
+            "model of moderate size; fit_regularized gives finite estimates."
+        ]
+    most = f", for up to {_MOST_ROWS_TO_PROFILE} distinct rows" if by_row else ""
+    return [f"{subject}: its test and limits are the profile likelihood's{most}."]
 
 
 def refuse_stray_offset(offset: Any) -> None:

@@ -122,14 +122,13 @@ class Reports(Questions):
         if at != "overall":
             return self._table(question, risks.labels, self._by_row(question, risks), title, None)
 
-        def numbers(rows: Rows, alpha: float) -> Array:
-            values, jacobian = q.averages(question.predictor, rows, risks, self._report_uncertainty)
-            if not question.targets[0].is_log:
-                return self._report_uncertainty.summarize(values, jacobian, IDENTITY, alpha)
-            return self._report_uncertainty.summarize(
-                *_log_odds(values, jacobian), q.LOG_ODDS, alpha
-            )
+        is_probability = question.targets[0].is_log
 
+        def means(predictor: Predictor, rows: Rows, params: Array, order: int) -> tuple[Array, Any]:
+            found = q.averages(predictor, rows, risks, params, order)
+            return _log_odds(*found) if is_probability else found
+
+        numbers = self._pooled(question, means, q.LOG_ODDS if is_probability else IDENTITY)
         return self._table(question, risks.labels, numbers, title, None)
 
     def get_margeff(
@@ -189,13 +188,16 @@ class Reports(Questions):
         question.notes.extend(planner.notes(planned))
         question.note_offsets(variable.name for variable in chosen)
 
-        def averaged(rows: Rows, alpha: float) -> Array:
-            means = q.averages(question.predictor, rows, effects, self._report_uncertainty)
-            return self._report_uncertainty.summarize(*means, IDENTITY, alpha)
+        def means(predictor: Predictor, rows: Rows, params: Array, order: int) -> tuple[Array, Any]:
+            return q.averages(predictor, rows, effects, params, order)
 
         noun = "marginal effects" if method == "dydx" else "elasticities"
         title = (f"Average {noun}" if at == "overall" else noun).capitalize()
-        numbers = self._by_row(question, effects) if at == "all" else averaged
+        numbers = (
+            self._by_row(question, effects)
+            if at == "all"
+            else self._pooled(question, means, IDENTITY)
+        )
         return self._table(question, effects.labels, numbers, title, 0.0)
 
     def contrast(
@@ -299,18 +301,14 @@ class Reports(Questions):
         risks, sides = q.Risks(question.targets), [known.columns(ours), known.columns(theirs)]
 
         @np.errstate(all="ignore")
-        def numbers(rows: Rows, alpha: float) -> Array:
+        def gaps(predictor: Predictor, rows: Rows, params: Array, order: int) -> tuple[Array, Any]:
             (a, da), (b, db) = (
-                _TO_SCALE[measure](
-                    *q.averages(question.predictor, rows.set(side), risks, self._report_uncertainty)
-                )
+                _TO_SCALE[measure](*q.averages(predictor, rows.set(side), risks, params, order))
                 for side in sides
             )
-            scale = IDENTITY if measure == "difference" else LOG
-            return self._report_uncertainty.summarize(
-                a - b, None if da is None else da - db, scale, alpha
-            )
+            return a - b, None if da is None else da - db
 
+        numbers = self._pooled(question, gaps, IDENTITY if measure == "difference" else LOG)
         title, pattern = _MEASURES[measure]
         texts = [
             ", ".join(str(side.get(n, "observed")) for n in changed) for side in (ours, theirs)

@@ -153,7 +153,7 @@ def restricted(free: Array, constraints: Array) -> Array:
 
 def satisfying(theta: Array, constraints: Array, values: Array, metric: Array) -> Array:
     """The point with ``constraints @ point == values`` that is nearest in a covariance `metric`."""
-    lengths = np.linalg.norm(constraints, axis=1)
-    constraints, gap = constraints / lengths[:, None], (values - constraints @ theta) / lengths
+    axes, triangle = np.linalg.qr(constraints.T)
+    constraints, gap = axes.T, np.linalg.solve(triangle.T, values - constraints @ theta)
     pull = metric @ constraints.T
     return theta + pull @ np.linalg.solve(constraints @ pull, gap)

@@ -14,6 +14,9 @@ from glmlinks.numerics import Array, Numeric
 
 COLUMNS = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
 
+#: An error is given only if what a sandwich cannot see would add under a tenth to it.
+_MOST_UNSEEN = 0.45
+
 
 class Scale(NamedTuple):
     """The scale on which an interval is made.
@@ -75,12 +78,15 @@ class DeltaMethod:
     df : float
         For t inference; inf for normal.
     notes : list of str
+    blind : ndarray or None
+        A root of the model-based covariance within the directions that a sandwich cannot see.
     """
 
     params: Array
     root: Array
     df: float
     notes: list[str]
+    blind: Array | None = None
     order = 1
 
     @property
@@ -88,13 +94,30 @@ class DeltaMethod:
         """The name of the test statistic."""
         return "z" if self.df == np.inf else "t"
 
-    @np.errstate(all="ignore")
-    def summarize(self, values: Array, jacobian: Array | None, scale: Scale, alpha: float) -> Array:
-        """A row of `COLUMNS` for each value. What is at a limit has no error."""
-        assert jacobian is not None
-        loadings = jacobian @ self.root
+    def loadings(self, jacobian: Array) -> Array:
+        """Each quantity's loadings on independent standard errors; NaN if it has no error.
+
+        Columns of `jacobian` beyond the parameters are such loadings already.
+        """
+        own, further = jacobian[:, : len(self.root)], jacobian[:, len(self.root) :]
+        loadings = own @ self.root
+        if self.blind is not None:
+            unseen = np.linalg.norm(own @ self.blind, axis=1)
+            loadings[unseen > _MOST_UNSEEN * np.linalg.norm(loadings, axis=1)] = np.nan
+        return np.hstack([loadings, further]) if further.size else loadings
+
+    def spread(self, values: Array, jacobian: Array) -> Array:
+        """The standard errors. What is at a limit has none."""
+        loadings = self.loadings(jacobian)
         spread = np.sqrt(np.einsum("ij,ij->i", loadings, loadings))
         spread[~np.isfinite(values) | (spread == 0)] = np.nan
+        return spread
+
+    @np.errstate(all="ignore")
+    def summarize(self, values: Array, jacobian: Array | None, scale: Scale, alpha: float) -> Array:
+        """A row of `COLUMNS` for each value."""
+        assert jacobian is not None
+        spread = self.spread(values, jacobian)
         estimate, error = scale.back(values), scale.slope(values) * spread
         statistic = values / spread if scale.tests_here else estimate / error
         margin = critical_value(alpha, self.df) * spread

@@ -194,6 +194,7 @@ class BivariateModel(Model, stored_as="bivariate"):
     """
 
     family: Bivariate
+    _scalar_heading = "dependence"
 
     def __init__(
         self,

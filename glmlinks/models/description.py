@@ -38,7 +38,7 @@ class Description:
     title: str
     _predictor_class: type[Predictor] = Predictor
     _method = "maximum likelihood"
-    _scalar_heading = "dependence"
+    _scalar_heading = "other parameters"
     _odds_ratio_meaning = "Each ratio holds the other terms constant."
 
     def _predictor(self, estimate: Estimate, which: Any, given: Any) -> Predictor:

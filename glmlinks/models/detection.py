@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.inference.summary import Section, Summarized, Summary
-from glmlinks.models import separation
 from glmlinks.models.base import Model
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
@@ -73,7 +72,7 @@ class Separation(Summarized):
 
 def _predicted(cones: list[Any], block: Any) -> Array:
     masks = [
-        separation.is_predicted(cone, block.designs[j]) & (block.trials(j) > 0)
+        cone.moves(block.designs[j]) & (block.trials(j) > 0)
         for j, cone in enumerate(cones)
         if cone is not None
     ]

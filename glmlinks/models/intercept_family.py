@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -40,6 +41,10 @@ class RandomIntercept(Family):
         if isinstance(link, StudentT) and link.df == np.inf:
             return indices[outcome] * (1 + (2 * scalars[0]).exp()) ** -0.5
         return None
+
+    def applies_link_to_index(self, equations: int) -> bool:
+        """It does, given the intercept."""
+        return True
 
     def log_probability(
         self, indices: Sequence[Jet], scalars: Sequence[Jet], signs: Sequence[Numeric]
@@ -167,6 +172,15 @@ class Integral:
             first = np.where(self.steps == 0, first, mean(self.rise))
             second = np.where(self.steps == 0, second, 1 + mean(z * self.rise))
         return self.sigma * first, self.sigma * np.sqrt(np.maximum(second - first**2, 0))
+
+    def mean_slopes(self) -> Jet:
+        """Row by row, the covariance of the intercept with the conditional score, given the data.
+
+        That is the derivative of the intercept's mean, but for sigma's effect on it at a given z.
+        """
+        centred = copy.copy(self)
+        centred.shares = self.shares * (self.sigma * self.z - self.moments()[0])
+        return centred.jet()
 
     def mean_terms(self) -> list[Array]:
         """For each outcome, each row's conditional log-probability, averaged given the data."""

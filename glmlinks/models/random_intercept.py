@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import plain
 from glmlinks.data.preparation import Layout, prepare
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.inference.likelihood import Likelihood
-from glmlinks.inference.predictor import Point, Predictor, Target, at_limit
+from glmlinks.inference.predictor import Point, Predictor, Shift, Target, at_limit
+from glmlinks.inference.rows import Rows, TypicalRow
 from glmlinks.inference.search import Controls, Estimate
 from glmlinks.links import link_log_probability
 from glmlinks.models.base import Model, links_of
@@ -35,8 +37,29 @@ _AGREEMENT = 3e-4
 class InterceptPredictor(Predictor):
     """Population averages; or, given the predicted `intercepts`, probabilities within a group."""
 
-    intercepts: pd.Series | None = None
+    intercepts: pd.DataFrame | None = None
+    #: Gives the derivatives of the predicted intercepts in the parameters.
+    slopes: Callable[[], Array] | None = None
     further_choices = ("conditional",)
+
+    @property
+    def is_conditional(self) -> bool:
+        """See `Predictor.is_conditional`."""
+        return self.intercepts is not None
+
+    def shift(self, rows: Rows, order: int) -> Shift | None:
+        """The intercept of each row's unit; for a typical row, their average."""
+        if self.intercepts is None or self.slopes is None:
+            return None
+        if isinstance(rows, TypicalRow):
+            shares = rows.block.sum(lambda block: block.individuals @ self._members(block))
+            members = sparse.csr_array(shares[None] / shares.sum())
+        else:
+            members = self._members(rows.block)
+        means, deviations = self.intercepts.to_numpy().T
+        # At sigma = 0 the intercepts only look certain.
+        errors = members * np.where(deviations > 0, deviations, np.nan)
+        return Shift(members @ means, members @ self.slopes() if order else None, errors)
 
     def targets(self, which: Any, given: Mapping[str, Any] | None) -> list[Target]:
         """See `Predictor.targets`."""
@@ -49,9 +72,7 @@ class InterceptPredictor(Predictor):
 
         def target(j: int, name: str) -> Target:
             def margin(point: Point) -> Jet:
-                return at_limit(
-                    point.indices[j] + point.rows.quantity(self._of_rows), point.sides[j]
-                )
+                return at_limit(point.indices[j] + point.shift, point.sides[j])
 
             link = self.family.links[j]
             return Target(
@@ -81,9 +102,10 @@ class InterceptPredictor(Predictor):
     def caveats(self, which: Any) -> list[str]:
         """Say what is done with the intercepts."""
         if which == "conditional":
-            return [
-                "Conditional on each unit's predicted intercept, which the errors treat as known."
-            ]
+            assert self.intercepts is not None
+            if not self.intercepts["sd"].any():
+                return ["Conditional on intercepts of zero; with sigma at 0, they have no errors."]
+            return ["Conditional on each unit's predicted intercept, whose own error is included."]
         return [
             "The index leaves out the intercept."
             if which == "linear"
@@ -105,10 +127,12 @@ class InterceptPredictor(Predictor):
             finite, certain
         )
 
-    def _of_rows(self, block: Sample) -> Array:
+    def _members(self, block: Sample) -> Any:
+        """A row for each row, with a 1 in the column of its unit; NaN if it has no group."""
         assert self.intercepts is not None
+        starts, shape = np.arange(block.size + 1), (block.size, len(self.intercepts))
         if "groups" not in block.labels:
-            return self.intercepts.to_numpy()[block.labels["unit"]]
+            return sparse.csr_array((np.ones(block.size), block.labels["unit"], starts), shape)
         groups = block.labels["groups"]
         positions = np.append(self.intercepts.index.get_indexer(groups.categories), 0)[groups.codes]
         if (positions < 0).any():
@@ -116,7 +140,7 @@ class InterceptPredictor(Predictor):
                 f"The group {plain(groups[np.argmin(positions)])!r} was not in the fit, so it has "
                 "no predicted intercept. Use which='mean' for the population average."
             )
-        return np.where(groups.codes < 0, np.nan, self.intercepts.to_numpy()[positions])
+        return sparse.csr_array((np.where(groups.codes < 0, np.nan, 1.0), positions, starts), shape)
 
 
 class RandomInterceptResults(Results, stored_as="random-intercept results"):
@@ -275,10 +299,24 @@ class RandomInterceptModel(Model, stored_as="random-intercept"):
 
     def _predictor(self, estimate: Estimate, which: Any, given: Any) -> Predictor:
         base = super()._predictor(estimate, which, given)
-        intercepts = (
-            self._intercepts(estimate)["random_effects"] if which == "conditional" else None
-        )
-        return InterceptPredictor(base.spec, base.family, base.slots, base.separation, intercepts)
+        predictor = InterceptPredictor(base.spec, base.family, base.slots, base.separation)
+        if which != "conditional":
+            return predictor
+        slopes = functools.cache(lambda: self._intercept_slopes(estimate))
+        return replace(predictor, intercepts=self._intercepts(estimate), slopes=slopes)
+
+    def _intercept_slopes(self, estimate: Estimate) -> Array:
+        """The derivative of each unit's predicted intercept in the parameters."""
+
+        def slopes(block: Sample) -> Array:
+            chain, indices, scalars = self.coordinates.jets(block, estimate.theta, 1)
+            integral = self.family.integral(indices, scalars, block)
+            found = integral.total([chain.jacobian(integral.mean_slopes(), block.size).T]).T
+            found[:, -1] += integral.moments()[0]
+            return found * self.coordinates.scale
+
+        in_theta = self._likelihood(estimate.separation).sample.collect(slopes, units=True)
+        return in_theta @ np.linalg.inv(self.coordinates.basis)
 
     def _intercepts(self, estimate: Estimate) -> pd.DataFrame:
         def moments(block: Sample) -> Array:

@@ -228,17 +228,12 @@ def _generators(cone: Cone, block: Sample) -> Array:
     return distinct_rows(unit_rows(points[points.any(axis=1)]))
 
 
-def is_predicted(cone: Cone, matrix: Array) -> Array:
-    """Which rows of the fit have an infinite index."""
-    return np.count_nonzero(cleaned(cone.project(matrix)), axis=1) > 0
-
-
 def limit_sample(sample: Sample, cones: Sequence[Cone | None]) -> Sample:
     """The sample without the responses that are certain in the limit, and so add nothing."""
 
     def hide(rows: Sample) -> Sample:
         masks = [
-            None if cone is None else ~is_predicted(cone, matrix)
+            None if cone is None else ~cone.moves(matrix)
             for cone, matrix in zip(cones, rows.designs, strict=True)
         ]
         return replace(

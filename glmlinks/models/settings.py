@@ -26,6 +26,11 @@ class Settings:
         As in `fit`.
     corrects : bool
         Whether a clustered covariance has its small-sample factor.
+    clusters : str
+        The column of the cluster labels; empty if there are none, or they were an array.
+    profiles : bool
+        Whether tables give likelihood-ratio limits where normal theory fails. Fits stored in
+        format 1 had none, and keep the intervals that they were saved with.
     """
 
     KEYWORDS: ClassVar = ("cov_type", "cov_kwds", "information", "scale", "use_t")
@@ -35,6 +40,8 @@ class Settings:
     scale: str | float | None = None
     use_t: bool = False
     corrects: bool = True
+    clusters: str = ""
+    profiles: bool = True
 
     @property
     def is_sandwich(self) -> bool:
@@ -73,9 +80,9 @@ class Settings:
         if keywords:
             model = _clustered(model, keywords["groups"])
         use_t = scale == "X2" or model._default_use_t if use_t is None else bool(use_t)
-        return model, cls(
-            cov_type, information, scale, use_t, bool(keywords.get("use_correction", True))
-        )
+        corrects, groups = bool(keywords.get("use_correction", True)), keywords.get("groups")
+        column = groups if isinstance(groups, str) else ""
+        return model, cls(cov_type, information, scale, use_t, corrects, column)
 
 
 def _checked_scale(model: Model, scale: Any, cov_type: str) -> str | float | None:

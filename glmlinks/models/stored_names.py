@@ -53,11 +53,14 @@ RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
             "theta", "value", "hessian", "free", "iterations", "failure", "separation", "details"
         ),
     ),
-    "settings": (Settings, _fields("cov_type", "information", "scale", "use_t", "corrects")),
+    "settings": (
+        Settings,
+        _fields("cov_type", "information", "scale", "use_t", "corrects", "clusters", "profiles"),
+    ),
 }
 
 #: For each kind of record, the fields that earlier formats lack, with the value that they had.
-ADDED: dict[str, dict[str, Any]] = {}
+ADDED: dict[str, dict[str, Any]] = {"settings": {"clusters": "", "profiles": False}}
 
 #: Each link: its class, and the attributes that are its arguments.
 LINKS: dict[str, tuple[Any, tuple[str, ...]]] = {
@@ -75,12 +78,16 @@ LINKS: dict[str, tuple[Any, tuple[str, ...]]] = {
 RECORDED = {
     "covariance": "_covariance",
     "fingerprint": "_fingerprint",
+    "inside": "_inside",
+    "is_curved": "_is_curved",
     "loglike": "_loglike",
     "n_outside": "n_outside",
     "nobs": "nobs",
     "null_loglike": "_null_loglike",
+    "profile_limits": "_profile_limits",
     "saturated_loglike": "_saturated_loglike",
     "scale": "scale",
+    "signed_roots": "_signed_roots",
     "summary_tests": "_summary_tests",
     "totals": "_totals",
 }

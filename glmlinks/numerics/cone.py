@@ -34,6 +34,10 @@ class Cone:
         matrix, null = matrix[:, used], null[used]
         return np.stack([matrix @ null, np.abs(matrix) @ np.abs(null)])
 
+    def moves(self, matrix: Array) -> Array:
+        """Which rows have an index that is infinite or not determined."""
+        return np.count_nonzero(cleaned(self.project(matrix)), axis=1) > 0
+
     def sides(self, projection: Array) -> Array:
         """For each row: 0 if its index is finite, 1 or -1 if it is infinite, else NaN."""
         points = cleaned(projection)

@@ -17,7 +17,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning, InvalidTestWarni
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import listing, warn
 from glmlinks.data.sample import Sample, weigh
-from glmlinks.inference.covariance import sandwich
+from glmlinks.inference.covariance import blind_directions, sandwich
 from glmlinks.inference.family import Reshaped
 from glmlinks.inference.likelihood import Likelihood
 from glmlinks.inference.predictor import Predictor
@@ -29,10 +29,16 @@ from glmlinks.models.settings import Settings
 from glmlinks.models.storage import Saved, recorded
 from glmlinks.numerics import Array
 from glmlinks.numerics.cone import Cone
-from glmlinks.numerics.linalg import inverse_within, square_root
+from glmlinks.numerics.linalg import inverse_root, inverse_within, square_root
 
 if TYPE_CHECKING:
     from glmlinks.models.base import Model
+
+
+BLIND_NOTE = (
+    "An error is NaN where it rests on one cluster or row, or on rows that are fitted perfectly: "
+    "their residuals are zero, so a sandwich shows none of their variance."
+)
 
 
 class Fit(Reports, Saved, LikelihoodModelResults):
@@ -67,13 +73,24 @@ class Fit(Reports, Saved, LikelihoodModelResults):
     @property
     def bse(self) -> Any:
         """Their standard errors."""
-        return self._named(np.where(self._is_regular, np.linalg.norm(self._root, axis=1), np.nan))
+        return self._named(np.linalg.norm(self._loadings(np.eye(self.model.nparams)), axis=1))
 
     @property
     def tvalues(self) -> Any:
-        """The estimates over their errors."""
+        """The estimates over their errors. A scalar is tested at its null, on its own scale."""
+        spread = np.linalg.norm(self._loadings(np.eye(self.model.nparams), natural=False), axis=1)
         with np.errstate(all="ignore"):
-            return self.params / self.bse
+            return self._named((self._uncertainty.params - self._nulls) / spread)
+
+    @property
+    def _nulls(self) -> Array:
+        """What each parameter is tested against; NaN where that is an edge, or nothing."""
+        nulls = [
+            s.null if s.null not in (None, *s.edges) else np.nan for s in self.model.family.scalars
+        ]
+        return np.append(
+            np.zeros(self.model.coordinates.coefficients), np.array(nulls, dtype=float)
+        )
 
     @property
     def pvalues(self) -> Any:
@@ -216,12 +233,11 @@ class Fit(Reports, Saved, LikelihoodModelResults):
         notes = [f"Delta-method errors; covariance: {self._covariance_name}."]
         if estimate.failure:
             notes.append("The fit did not converge, so these numbers are not reliable.")
-        if not self._is_regular.all():
-            notes.append("Errors treat infinite coefficients and boundary estimates as known.")
-        if estimate.separation:
-            notes.append("A row with any share of a separated term is certain, and has no slopes.")
+        if (blind := self._covariance.get("blind")) is not None:
+            notes.append(BLIND_NOTE)
         root = basis @ square_root(self._covariance["matrix"])
-        return DeltaMethod(basis @ estimate.theta, root, self._df, notes)
+        blind = None if blind is None else basis @ blind
+        return DeltaMethod(basis @ estimate.theta, root, self._df, notes, blind)
 
     @recorded
     def _covariance(self) -> dict[str, Any]:
@@ -256,9 +272,16 @@ class Fit(Reports, Saved, LikelihoodModelResults):
                 matrix
                 + bread @ (information - known) @ bread * self._dataset.sample.totals.mean_weight
             )
+        record: dict[str, Any] = {"clusters": clusters}
+        if settings.is_sandwich and np.isfinite(bread).all():
+            root = estimate.free @ inverse_root(estimate.free.T @ information @ estimate.free)
+            root *= np.sqrt(self._dataset.sample.totals.mean_weight * self.scale)
+            by_cluster = clusters > 0 and (clusters <= root.shape[1] or bool(self._penalty))
+            blind = blind_directions(self._likelihood, estimate.theta, matrix, root, by_cluster)
+            record |= {"blind": blind} if blind.size else {}
         if "drift" in self._shape:
             matrix = matrix + np.outer(self._shape["drift"], self._shape["drift"])
-        return {"matrix": matrix * self._covariance_factor(), "clusters": clusters}
+        return record | {"matrix": matrix * self._covariance_factor()}
 
     def _covariance_factor(self) -> float:
         return 1.0 if self._settings.is_sandwich else self.scale
@@ -303,11 +326,6 @@ class Fit(Reports, Saved, LikelihoodModelResults):
     def _is_regular(self) -> Array:
         return (self._limits == 0) & ~self._on_boundary
 
-    @functools.cached_property
-    def _root(self) -> Array:
-        """A square root of the covariance of `_finite_params`."""
-        return self.model._jacobian(self._estimate.theta) @ square_root(self._covariance["matrix"])
-
     def _sides(self, matrix: Array) -> Array:
         """For each combination of the parameters: 0 if it is finite, else 1, -1 or NaN."""
         sides = np.zeros(len(matrix))
@@ -318,12 +336,17 @@ class Fit(Reports, Saved, LikelihoodModelResults):
                 sides = np.where(sides * own < 0, np.nan, np.sign(sides + own))
         return sides
 
-    def _loadings(self, matrix: Array, root: Array | None = None) -> Array:
-        """``matrix @ root``, with NaN for combinations that have no normal theory."""
+    def _loadings(self, matrix: Array, natural: bool = True) -> Array:
+        """A root of the covariance of combinations, with NaN for those without normal theory.
+
+        Unless `natural`, the combinations are of the scalars on their unbounded scale.
+        """
         is_regular = (self._sides(matrix) == 0) & ~matrix[:, self._on_boundary].any(axis=1)
-        return np.where(
-            is_regular[:, None], matrix @ (self._root if root is None else root), np.nan
-        )
+        if natural:
+            slopes, first = np.ones(self.model.nparams), self.model.coordinates.coefficients
+            slopes[first:] = self.model._jacobian(self._estimate.theta).diagonal()[first:]
+            matrix = matrix * slopes
+        return np.where(is_regular[:, None], self._uncertainty.loadings(matrix), np.nan)
 
     def _named(self, values: Array) -> Any:
         return pd.Series(values, self.model.param_names) if self.model.spec.is_labelled else values

@@ -16,6 +16,7 @@ from glmlinks.inference.hypotheses import HypothesisTest, Restriction
 from glmlinks.inference.summary import Section, Summary
 from glmlinks.inference.uncertainty import LOG
 from glmlinks.models import penalties
+from glmlinks.models.results.core import BLIND_NOTE
 from glmlinks.models.results.testing import Testing
 from glmlinks.models.storage import recorded
 from glmlinks.models.stored_names import TEST_FIELDS
@@ -106,9 +107,12 @@ class Presentation(Testing):
         """
         spec, links = self.model.spec, self.model.family.links
         is_logistic = all(link.is_logistic for link in links)
-        if not is_logistic or len(spec.equations) > len(links) or self.model._no_likelihood:
+        if (
+            not (is_logistic and self.model.family.applies_link_to_index(len(spec.equations)))
+            or self.model._no_likelihood
+        ):
             raise ValueError(
-                "Coefficients are log odds ratios only under a logit link of constant scale. Use "
+                "Coefficients are log odds ratios only where the index is the log odds. Use "
                 "contrast({'x': 1}, {'x': 0}, measure='odds_ratio'), which serves any model."
             )
         labels, matrix, identity = [], [], np.eye(self.model.nparams)
@@ -137,15 +141,32 @@ class Presentation(Testing):
         notes = [
             self.model._odds_ratio_meaning,
             "Tests are of a ratio of 1; intervals are made on the log scale.",
+            *self._limit_notes(),
+            *self._uncertainty.notes[1:],
         ]
         if frame["contrast"].any():
             notes.append(
                 "shared: the variable has other terms too, so this is not the ratio for a change "
                 "in it. For that, use contrast(..., measure='odds_ratio', at='mean')."
             )
+
+        def numbers(alpha: float) -> Array:
+            table, positions = (
+                self._uncertainty.summarize(logs, rows, LOG, alpha),
+                rows.argmax(axis=1),
+            )
+            if self._profiled:
+                table[:, 2], table[:, 3] = (
+                    np.asarray(x)[positions] for x in (self.tvalues, self.pvalues)
+                )
+                table[:, 4:] = np.exp(
+                    np.asarray(self.conf_int(alpha))[positions] * rows.max(axis=1)[:, None]
+                )
+            return table
+
         return Estimates(
             frame if len(spec.outcomes) > 1 else frame.drop(columns="outcome"),
-            lambda alpha: self._uncertainty.summarize(logs, rows, LOG, alpha),
+            numbers,
             "Odds ratios",
             notes,
             statistic=self._uncertainty.statistic,
@@ -189,7 +210,7 @@ class Presentation(Testing):
         rows = []
         for name, function in self.model._derived().items():
             u, spread = self._estimate.theta[-1], float(np.linalg.norm(self._uncertainty.root[-1]))
-            spread = spread if self._is_regular[-1] else np.nan
+            spread = spread if np.isfinite(np.asarray(self.bse)[-1]) else np.nan
             ends = self.model.family.scalars[-1].transform.unbounded(
                 np.asarray(self.conf_int(alpha))[-1]
             )
@@ -206,13 +227,15 @@ class Presentation(Testing):
     def _summary_tests(self) -> list[dict[str, Any]]:
         use_wald = self._settings.is_sandwich or bool(self._penalty) or self._is_weighted
         tests = []
-        if self.df_model:
+        if self.df_model and self._is_curved:
+            tests.append(self._profiler._overall_lr())
+        elif self.df_model:
             tests.append(self._wald(self._no_slopes()) if use_wald else self._overall_lr())
         own: Restriction | None = self.model._own_hypothesis()
         if own is not None:
             tests.append(
                 self._wald(own)
-                if self._settings.is_sandwich or self._is_weighted
+                if self._settings.is_sandwich or self._is_weighted or "drift" in self._shape
                 else self._lr(own)
             )
         return [
@@ -235,8 +258,11 @@ class Presentation(Testing):
         for i in np.flatnonzero(self._on_boundary):
             notes.append(
                 f"{model.param_names[i]} = {params[i]:g} is on the boundary of its range, so it "
-                "has no standard error. conf_int(method='profile') gives its interval."
+                "has no standard error."
             )
+        notes += self._limit_notes()
+        if "blind" in self._covariance:
+            notes.append(BLIND_NOTE)
         if self._estimate.details.get("is_multimodal"):
             notes.append("The likelihood has several maxima. This is the highest that was found.")
         if self._shape:

@@ -12,8 +12,9 @@ from scipy.linalg import block_diag, null_space
 from glmlinks.data.formula import constraints
 from glmlinks.inference.covariance import sandwich, score_products
 from glmlinks.inference.hypotheses import HypothesisTest, Restriction, profile_limit, wald_statistic
+from glmlinks.inference.labels import by_label
 from glmlinks.inference.search import Controls, restricted, satisfying
-from glmlinks.models.results.core import Fit
+from glmlinks.models.results.core import BLIND_NOTE, Fit
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import independent_columns, inverse_within, square_root
 from glmlinks.numerics.newton import Maximum
@@ -47,8 +48,14 @@ class Restrictions(Fit):
             raise ValueError("The hypothesis is empty or contradicts itself.")
         return matrix[kept], values[kept]
 
+    def _constraints(self, hypothesis: Any) -> tuple[Array, Array]:
+        names = self.model.param_names
+        if isinstance(hypothesis, tuple) and len(hypothesis) == 2:
+            hypothesis = by_label("The columns", hypothesis[0], names), hypothesis[1]
+        return constraints(by_label("The columns", hypothesis, names), names)
+
     def _restriction(self, hypothesis: Any) -> Restriction:
-        matrix, values = self._independent(*constraints(hypothesis, self.model.param_names))
+        matrix, values = self._independent(*self._constraints(hypothesis))
         on_boundary = False
         for i, scalar in enumerate(self.model.family.scalars, self.model.coordinates.coefficients):
             for row in np.flatnonzero(matrix[:, i]):
@@ -77,23 +84,36 @@ class Restrictions(Fit):
         return Restriction("no slopes", matrix, np.zeros(len(matrix)))
 
     def _wald(self, restriction: Restriction) -> HypothesisTest:
-        name, matrix, values, on_boundary = restriction
-        if on_boundary:
-            # On the unbounded scale the null is infinitely far, so use the variance's own.
-            power = 2 if self.model.family.scalars[0].is_spread else 1
-            statistic = wald_statistic(self._combine(matrix) / power, self._loadings(matrix))
-        else:
-            gaps = matrix @ self._uncertainty.params - values
-            statistic = wald_statistic(gaps, self._loadings(matrix, self._uncertainty.root))
+        name, matrix, _, on_boundary, given = restriction
+        statistic = self._wald_statistic(restriction.with_given())
+        if given is not None:
+            statistic -= self._wald_statistic(restriction.only_given())
         df = np.inf if on_boundary else self._df
         return HypothesisTest.of(
             f"Wald test of {name}", statistic, len(matrix), df, on_boundary=on_boundary
         )
 
+    def _wald_statistic(self, restriction: Restriction) -> float:
+        matrix, rows = restriction.matrix, restriction.matrix @ self.model.coordinates.basis
+        if restriction.on_boundary:
+            # On the unbounded scale the null is infinitely far, so use the variance's own.
+            power = 2 if self.model.family.scalars[0].is_spread else 1
+            return wald_statistic(self._combine(matrix) / power, self._loadings(matrix), rows)
+        gaps = matrix @ self._uncertainty.params - restriction.values
+        return wald_statistic(gaps, self._loadings(matrix, natural=False), rows)
+
     @serial_blas
     def _lr(self, restriction: Restriction) -> HypothesisTest:
-        name, matrix, values, on_boundary = restriction
-        drop = self._drop(self._restricted(matrix, values, "likelihood-ratio test")[0])
+        name, matrix, _, on_boundary, given = restriction
+
+        def fall(part: Restriction) -> float:
+            return self._drop(
+                self._restricted(part.matrix, part.values, "likelihood-ratio test")[0]
+            )
+
+        drop = fall(restriction.with_given()) - (
+            0 if given is None else fall(restriction.only_given())
+        )
         title = f"{'Penalised LR' if self._penalty else 'LR'} test of {name}"
         notes = ["This test trusts the likelihood. Wald and score tests use the sandwich."]
         return HypothesisTest.of(
@@ -110,9 +130,13 @@ class Restrictions(Fit):
         """The Wald statistic of one Newton step from the restricted maximum."""
         if restriction.on_boundary or self._penalty:
             raise ValueError("There is no score test on a boundary or with a penalty. Use lr_test.")
-        matrix, settings = restriction.matrix, self._settings
-        found, free = self._restricted(matrix, restriction.values)
-        likelihood = self.model._likelihood() if self._sides(matrix).any() else self._likelihood
+        matrix, settings, whole = restriction.matrix, self._settings, restriction.with_given()
+        found, free = self._restricted(whole.matrix, whole.values)
+        if restriction.given is not None:
+            free = restricted(free, restriction.given @ self.model.coordinates.basis)
+        likelihood = (
+            self.model._likelihood() if self._sides(whole.matrix).any() else self._likelihood
+        )
         _, gradient, hessian = likelihood(found.point, 2)
         observed = settings.information == "observed" if observed is None else observed
         bread, notes = (
@@ -128,7 +152,15 @@ class Restrictions(Fit):
                 likelihood, found.point, bread, free, settings.cov_type, settings.corrects
             )
         matrix = matrix @ self.model.coordinates.basis
-        statistic = wald_statistic(matrix @ bread @ gradient, matrix @ square_root(covariance))
+        statistic = wald_statistic(
+            matrix @ bread @ gradient, matrix @ square_root(covariance), matrix
+        )
+        if (
+            settings.is_sandwich
+            and np.isnan(self._loadings(restriction.matrix)).any()
+            and not self._sides(restriction.matrix).any()
+        ):
+            statistic, notes = np.nan, [BLIND_NOTE]
         title = f"Score test of {restriction.name}"
         return HypothesisTest.of(title, statistic, len(matrix), self._df, notes=notes)
 
@@ -144,6 +176,11 @@ class Restrictions(Fit):
         model, estimate = self.model, self._estimate
         if needs_likelihood:
             self._require_likelihood(needs_likelihood)
+        if needs_likelihood and "drift" in self._shape:
+            raise ValueError(
+                f"A {needs_likelihood} would take the link's estimated shape as known. Use Wald "
+                "tests and intervals, which allow for it."
+            )
         # A restriction on an infinite coefficient brings the separated rows back in.
         is_limit = not self._sides(matrix).any()
         likelihood = self._likelihood if is_limit else model._likelihood()

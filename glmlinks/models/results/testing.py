@@ -10,37 +10,37 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
-from glmlinks.data.formula import constraints
 from glmlinks.data.messages import check_choice, check_fraction, suggestion, warn
 from glmlinks.data.sample import Sample
 from glmlinks.data.sources import read_matrix
 from glmlinks.inference.hypotheses import HypothesisTest, Restriction, wald_statistic
 from glmlinks.inference.search import Controls
 from glmlinks.inference.uncertainty import critical_value
-from glmlinks.models.results.restrictions import Restrictions
+from glmlinks.models.results.limits import Limits
 from glmlinks.models.separation import SeparationWarning
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
 
 
-class Testing(Restrictions):
+class Testing(Limits):
     """Tests of linear hypotheses.
 
     A hypothesis is text such as ``"age = 0, educ = income"``, a matrix R, or a pair (R, q).
     """
 
     @serial_blas
-    def conf_int(self, alpha: float = 0.05, method: str = "wald", params: Any = None) -> Any:
+    def conf_int(self, alpha: float = 0.05, method: str | None = None, params: Any = None) -> Any:
         """Confidence intervals.
 
         Parameters
         ----------
         alpha : float
             One minus their level.
-        method : {"wald", "profile"}
-            Wald intervals for rho, theta and sigma are made on an unbounded scale. A penalised
-            fit profiles its penalised likelihood. Profiles also give the finite end for an
-            infinite coefficient or a boundary estimate.
+        method : {"wald", "profile"}, optional
+            By default Wald's, and the profile's where normal theory fails: for an infinite or
+            boundary estimate, under Firth's penalty or any under separation, and beside a second
+            maximum. Wald intervals for rho, theta and sigma are made on an unbounded scale. A
+            penalised fit profiles its penalised likelihood.
         params : str or list of str, optional
             Only these.
 
@@ -50,7 +50,7 @@ class Testing(Restrictions):
             The lower and upper ends.
         """
         check_fraction("alpha", alpha)
-        check_choice("method", method, ["wald", "profile"])
+        check_choice("method", method, ["wald", "profile", None])
         names = self.model.param_names
         chosen = names if params is None else [params] if isinstance(params, str) else list(params)
         for name in chosen:
@@ -63,11 +63,10 @@ class Testing(Restrictions):
         if method == "profile":
             self._warn_if_clustered()
             ends = np.array([self._profile(i, critical) for i in positions])
+        elif method == "wald":
+            ends = self._wald_limits(alpha)[positions]
         else:
-            spread = np.where(
-                self._is_regular, np.linalg.norm(self._uncertainty.root, axis=1), np.nan
-            )
-            ends = (self._uncertainty.params + np.outer([-critical, critical], spread)).T[positions]
+            ends = self._default_limits(alpha, positions)
         for row, i in zip(ends, positions, strict=True):
             if (number := i - self.model.coordinates.coefficients) >= 0:
                 row[:] = self.model.family.scalars[number].reported(row)
@@ -75,7 +74,7 @@ class Testing(Restrictions):
 
     def t_test(self, r_matrix: Any, use_t: bool | None = None) -> ContrastResults:
         """Test each row of a hypothesis on its own, as statsmodels does."""
-        matrix, values = constraints(r_matrix, self.model.param_names)
+        matrix, values = self._constraints(r_matrix)
         sides = self._sides(matrix)
         with np.errstate(all="ignore"):
             effect = np.where(sides == 0, self._combine(matrix), sides * np.inf)
@@ -92,9 +91,13 @@ class Testing(Restrictions):
         self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True
     ) -> ContrastResults:
         """Test all rows of a hypothesis together, as statsmodels does."""
-        matrix, values = self._independent(*constraints(r_matrix, self.model.param_names))
+        matrix, values = self._independent(*self._constraints(r_matrix))
         statistic, df = (
-            wald_statistic(self._combine(matrix) - values, self._loadings(matrix)),
+            wald_statistic(
+                self._combine(matrix) - values,
+                self._loadings(matrix),
+                matrix @ self.model.coordinates.basis,
+            ),
             len(matrix),
         )
         if self._sides(matrix).any():
@@ -225,9 +228,14 @@ class Testing(Restrictions):
         return replace(test, name="Pregibon's link test", table=table, notes=notes)
 
     def wald_test_terms(
-        self, skip_single: bool = False, combine_terms: Sequence[str] = (), scalar: bool = True
+        self,
+        skip_single: bool = False,
+        combine_terms: Sequence[str] = (),
+        scalar: bool = True,
+        *,
+        marginality: bool = True,
     ) -> WaldTestResults:
-        """Test each term of each equation, given all the others.
+        """Test each term of each equation, given all others but the interactions that hold it.
 
         Parameters
         ----------
@@ -237,26 +245,38 @@ class Testing(Restrictions):
             For each text, also test together all terms whose names contain it.
         scalar : bool
             Accepted for statsmodels' sake.
+        marginality : bool
+            True gives Type II tests, which no choice of origin or base level changes; an equation
+            with interactions then has no test of its intercept. False tests each term given all
+            others, as statsmodels does.
 
         Returns
         -------
         statsmodels.stats.contrast.WaldTestResults
             See its ``table``.
         """
-        return self._by_term(self._wald, skip_single, combine_terms)
+        return self._by_term(self._wald, skip_single, combine_terms, marginality)
 
     def lr_test_terms(
-        self, skip_single: bool = False, combine_terms: Sequence[str] = ()
+        self,
+        skip_single: bool = False,
+        combine_terms: Sequence[str] = (),
+        *,
+        marginality: bool = True,
     ) -> WaldTestResults:
         """`wald_test_terms` with likelihood-ratio tests."""
         self._warn_if_clustered()
-        return self._by_term(self._lr, skip_single, combine_terms)
+        return self._by_term(self._lr, skip_single, combine_terms, marginality)
 
     def score_test_terms(
-        self, skip_single: bool = False, combine_terms: Sequence[str] = ()
+        self,
+        skip_single: bool = False,
+        combine_terms: Sequence[str] = (),
+        *,
+        marginality: bool = True,
     ) -> WaldTestResults:
         """`wald_test_terms` with score tests."""
-        return self._by_term(self._score, skip_single, combine_terms)
+        return self._by_term(self._score, skip_single, combine_terms, marginality)
 
     def t_test_pairwise(self, *arguments: Any, **options: Any) -> None:
         """Not offered: `contrast` compares two levels, and `t_test` their coefficients."""
@@ -277,6 +297,7 @@ class Testing(Restrictions):
         test: Callable[[Restriction], HypothesisTest],
         skip_single: bool,
         combine: Sequence[str],
+        marginality: bool,
     ) -> WaldTestResults:
         spec, identity = self.model.spec, np.eye(self.model.nparams)
         terms = {
@@ -284,14 +305,28 @@ class Testing(Restrictions):
             for equation, slot in zip(spec.equations, self.model.coordinates.slots, strict=True)
             for term, positions in equation.design.terms.items()
         }
-        tested = {name: rows for name, rows in terms.items() if len(rows) > 1 or not skip_single}
+        containing: dict[str, set[str]] = {name: set() for name in terms}
+        untested = {name for name, rows in terms.items() if skip_single and len(rows) == 1}
+        for equation in spec.equations if marginality else ():
+            factors: dict[str, set[str]] = {}
+            for part in equation.design.estimated_parts:
+                own = factors.setdefault(spec.qualified(equation, part.term), set())
+                own.update(factor.name for factor in part.factors)
+            for name, own in factors.items():
+                containing[name] = {other for other in factors if own and own < factors[other]}
+            if any(containing[name] for name in factors):
+                untested.update(name for name, own in factors.items() if not own)
+        tested = {name: [name] for name in terms if name not in untested}
         for text in combine or ():
-            if not (matching := [rows for name, rows in terms.items() if text in name]):
+            tested[text] = [name for name in terms if text in name]
+            if not tested[text]:
                 raise ValueError(f"No term's name contains {text!r}. {suggestion(text, terms)}")
-            tested[text] = np.vstack(matching)
-        tests = [
-            test(Restriction(name, rows, np.zeros(len(rows)))) for name, rows in tested.items()
-        ]
+        tests = []
+        for title, names in tested.items():
+            rows = np.vstack([terms[name] for name in names])
+            others = set().union(*(containing[name] for name in names)) - set(names)
+            given = np.vstack([terms[other] for other in sorted(others)]) if others else None
+            tests.append(test(Restriction(title, rows, np.zeros(len(rows)), given=given)))
         columns = ["statistic", "pvalue", "df_constraint"]
         table = pd.DataFrame([tuple(result) for result in tests], list(tested), columns)
         if is_f := any(result.df_denom < np.inf for result in tests):
