@@ -17,7 +17,15 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-_this_thread = threading.local()
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.is_worker = False
+        self.computations: list[object] = []
+
+
+_this_thread = _ThreadState()
 
 
 def thread_count() -> int:
@@ -28,7 +36,7 @@ def thread_count() -> int:
     return min([cores, *(int(text) for text in settings if text.isdigit() and int(text))])
 
 
-class _SerialBlas(ContextDecorator):
+class _BlasLimit:
     """Holds BLAS to one thread. The setting is global, so the last user to leave restores it."""
 
     def __init__(self) -> None:
@@ -44,6 +52,7 @@ class _SerialBlas(ContextDecorator):
         with self._lock:
             if not self._users:
                 self._limit = self._libraries.limit(limits=1)
+                self._give_up_control()
             self._users += 1
 
     def __exit__(self, *exception: object) -> None:
@@ -51,6 +60,16 @@ class _SerialBlas(ContextDecorator):
             self._users = max(self._users - 1, 0)
             if not self._users:
                 self._limit.restore_original_limits()
+                self._give_up_control()
+
+    def _give_up_control(self) -> None:
+        """Let other threads set the limit.
+
+        Once a thread has set it, threadpoolctl ignores all others until that thread leaves a
+        ``with``. The last user to leave need not be the first that came, so none may keep control.
+        """
+        with self._libraries.limit(limits=None):
+            pass
 
     def reset_after_fork(self) -> None:
         """Forget the parent's other threads, which a forked child does not have."""
@@ -60,9 +79,32 @@ class _SerialBlas(ContextDecorator):
             self.__exit__()
 
 
-serial_blas = _SerialBlas()
+_blas_limit = _BlasLimit()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=serial_blas.reset_after_fork)
+    os.register_at_fork(after_in_child=_blas_limit.reset_after_fork)
+
+
+class _SerialBlas(ContextDecorator):
+    """Marks a computation, such as a fit, during which BLAS has one thread."""
+
+    def __enter__(self) -> None:
+        _blas_limit.__enter__()
+        _this_thread.computations.append(current_computation())
+
+    def __exit__(self, *exception: object) -> None:
+        _this_thread.computations.pop()
+        _blas_limit.__exit__()
+
+
+serial_blas = _SerialBlas()
+
+
+def current_computation() -> object:
+    """A token of the outermost `serial_blas` or `parallel_map` around us; outside, a new one.
+
+    The user's own code does not run within one, so what was checked there need not be again.
+    """
+    return _this_thread.computations[-1] if _this_thread.computations else object()
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
@@ -70,13 +112,18 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> I
 
     Floating-point warnings are off inside `function`: callers judge NaN and inf themselves.
     """
+    computation = current_computation()
 
     def quietly(item: Item) -> Result:
-        with np.errstate(all="ignore"):
-            return function(item)
+        _this_thread.computations.append(computation)
+        try:
+            with np.errstate(all="ignore"):
+                return function(item)
+        finally:
+            _this_thread.computations.pop()
 
-    with serial_blas:
-        if len(items) < 2 or hasattr(_this_thread, "is_worker") or thread_count() == 1:
+    with _blas_limit:
+        if len(items) < 2 or _this_thread.is_worker or thread_count() == 1:
             yield from map(quietly, items)
         else:
             yield from _pool(os.getpid(), thread_count()).map(quietly, items)
