@@ -14,11 +14,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import integrate, special
+from scipy import integrate, special, stats
 from statsmodels.genmod.families import links as sm_links
 
 from glmlinks.numerics import Array, Numeric, student
 from glmlinks.numerics.jet import Jet
+from glmlinks.numerics.random_variables import RandomVariable
 
 __all__ = [
     "ArandaOrdaz",
@@ -314,14 +315,17 @@ class FromDistribution(Link):
 
     Parameters
     ----------
-    distribution : frozen scipy.stats distribution
-        The link is as accurate as its ``logcdf``, ``logsf`` and ``logpdf``. The slope of
-        ``logpdf`` is taken numerically, to about 1e-10.
+    distribution : scipy.stats distribution
+        A frozen one, such as ``laplace(0, 2)``, or a random variable, such as ``Normal()``. The
+        link is as accurate as the logs of its tails and density. The slope of ``logpdf`` is taken
+        numerically, to about 1e-10.
     """
 
     def __init__(self, distribution: Any) -> None:
         if not hasattr(distribution, "dist") and callable(distribution):
             distribution = distribution()
+        if hasattr(distribution, "logccdf"):
+            distribution = RandomVariable(distribution)
         if not hasattr(distribution, "logpdf") or np.isfinite(distribution.support()).any():
             raise ValueError(
                 "A link needs a continuous distribution on the whole real line, "
@@ -384,9 +388,12 @@ def resolve(link: Any) -> Link:
         return link
     if isinstance(link, type) and link.__name__.lower() in _NAMED:
         return resolve(link())
-    if type(link) is sm_links.CDFLink:
-        return FromDistribution(link.dbn)
     from_statsmodels = type(link).__module__ == sm_links.__name__
+    if from_statsmodels and isinstance(link, sm_links.CDFLink):
+        # Its class says little: Probit takes any distribution too.
+        if link.dbn is stats.norm:
+            return Probit()
+        return Cauchit() if link.dbn is stats.cauchy else FromDistribution(link.dbn)
     name = (type(link).__name__ if from_statsmodels else str(link)).strip().lower()
     if name in _NAMED:
         return _NAMED[name]()
@@ -400,6 +407,8 @@ def resolve(link: Any) -> Link:
 
 def distribution_name(frozen: Any) -> str:
     """A frozen scipy distribution as it would be typed."""
+    if isinstance(frozen, RandomVariable):
+        return str(frozen)
 
     def text(value: Any) -> str:
         return f"{value:.6g}" if np.ndim(value) == 0 else str(np.asarray(value).tolist())

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import mpmath as mp
 import numpy as np
 import pytest
@@ -125,3 +128,32 @@ def test_unknown_links_are_refused(bad):
 def test_bounded_distributions_are_refused():
     with pytest.raises(ValueError, match="whole real line"):
         links.FromDistribution(stats.expon())
+
+
+def test_a_statsmodels_link_is_its_distribution_whatever_its_class():
+    z, theirs = np.linspace(-4, 4, 9), sm.families.links
+    for link in (theirs.Probit(dbn=stats.t(2)), theirs.Probit(stats.logistic), theirs.Cauchy()):
+        np.testing.assert_allclose(links.resolve(link).inverse(z), link.inverse(z))
+    assert links.resolve(theirs.Probit()) == links.Probit()
+
+
+@pytest.mark.parametrize(
+    ("variable", "cdf"),
+    [
+        (stats.Normal(), stats.norm.cdf),
+        (stats.Normal(mu=1 / 3, sigma=2), stats.norm(1 / 3, 2).cdf),
+        (2 * stats.make_distribution(stats.t)(df=3) + 1, stats.t(3, 1, 2).cdf),
+        (stats.log(stats.make_distribution(stats.gamma)(a=2)), stats.loggamma(2).cdf),
+        (
+            stats.Mixture([stats.Normal(), stats.Normal(mu=2)], weights=[1 / 3, 2 / 3]),
+            lambda z: stats.norm.cdf(z) / 3 + 2 * stats.norm.cdf(z - 2) / 3,
+        ),
+    ],
+)
+def test_scipys_random_variables_are_links_that_can_be_copied(variable, cdf):
+    z, link = np.linspace(-3, 2, 11), links.FromDistribution(variable)
+    for twin in (link, copy.deepcopy(link), pickle.loads(pickle.dumps(link))):
+        np.testing.assert_allclose(twin.inverse(z), cdf(z), rtol=1e-10)
+        np.testing.assert_allclose(twin(cdf(z)), z, atol=1e-8)
+        slope = (cdf(z + 1e-5) - cdf(z - 1e-5)) / 2e-5
+        np.testing.assert_allclose(twin.inverse_deriv(z), slope, rtol=1e-6)
