@@ -9,14 +9,16 @@ from __future__ import annotations
 import copy
 import functools
 import importlib
+import io
 import os
 import pickle
 import tempfile
 import types
+import zoneinfo
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,8 +28,10 @@ from glmlinks.data.columns import Table
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.records import Records
 from glmlinks.data.specification import Specification
+from glmlinks.data.times import plain_zone, zone_of
 from glmlinks.models.stored_names import ADDED, FORMAT, LINKS, RECORDED, RECORDS
 from glmlinks.numerics.parallel import serial_blas
+from glmlinks.numerics.random_variables import RandomVariable
 
 _STORABLE: dict[str, type[Storable]] = {}
 
@@ -92,7 +96,17 @@ class Saved(Storable):
     @staticmethod
     def load(fname: Any) -> Any:
         """Read what `save` wrote. Like any pickle it can run code, so open only files you trust."""
-        return pickle.loads(fname.read() if hasattr(fname, "read") else Path(fname).read_bytes())
+        content = fname.read() if hasattr(fname, "read") else Path(fname).read_bytes()
+        try:
+            call = _Opener(io.BytesIO(content)).load()
+        except Exception:  # bytes that are no pickle fail in many ways
+            call = None
+        if not isinstance(call, _Restoration):
+            raise ValueError(
+                f"{getattr(fname, 'name', fname)} is not a file that glmlinks saved, or it is "
+                "incomplete. For a pickle of other objects, use pickle.load."
+            )
+        return restore(call.version, call.plain)
 
     def remove_data(self) -> None:
         """Drop the rows. Summaries, Wald tests and predictions for new data still work."""
@@ -127,6 +141,41 @@ def restore(version: int, plain: Any) -> Any:
 
 
 restore.__module__ = "glmlinks"
+
+
+class _Restoration(NamedTuple):
+    """The call of `restore` that a file of ours consists of."""
+
+    version: int
+    plain: Any
+
+
+class _Opener(pickle.Unpickler):
+    """Stops at the first name in a pickle that is not ours, before any of its code has run."""
+
+    _is_ours = False
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("glmlinks", "restore"):
+            self._is_ours = True
+            return _Restoration
+        if not self._is_ours:
+            raise pickle.UnpicklingError(f"{module}.{name}")
+        return super().find_class(module, name)
+
+
+class _WithoutPytz(pickle.Unpickler):
+    """Reads pytz's zones, which format 1 holds if pandas 2 made them, as the standard ones."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        match module, name:
+            case "pytz", "_p":
+                return lambda key, *offsets: zoneinfo.ZoneInfo(key)
+            case "pytz", "_UTC":
+                return lambda: zone_of(0)
+            case "pytz", "FixedOffset":
+                return lambda minutes: zone_of(60 * minutes)
+        return super().find_class(module, name)
 
 
 def _copied(value: Any, memo: Any) -> Any:
@@ -186,6 +235,8 @@ def _taken_apart(value: Any) -> tuple[Any, ...]:
             return "multi-index", [value.get_level_values(i) for i in range(value.nlevels)]
         case pd.RangeIndex():
             return "range", value.start, value.stop, value.step, value.name
+        case pd.DatetimeIndex(tz=zone) if zone is not None:
+            return "zoned index", value.tz_convert(None), plain_zone(zone)
         case pd.Index():
             is_plain = isinstance(value.dtype, np.dtype) and value.dtype != object
             return (
@@ -197,7 +248,13 @@ def _taken_apart(value: Any) -> tuple[Any, ...]:
         case pd.api.extensions.ExtensionArray():
             return "extension", pd.Index(value)
         case pd.Timestamp():
-            return "timestamp", value.isoformat(), value.tz
+            return "timestamp", value.isoformat(), plain_zone(value.tz)
+        case pd.Timedelta():
+            return "timedelta", np.array([value.to_timedelta64()])
+        case pd.Series():
+            return "series", pd.Index(value.array), value.index, value.name
+        case RandomVariable():
+            return "random variable", value.recipe
         case pd.Interval():
             return "interval", value.left, value.right, value.closed
     name = str(getattr(getattr(value, "dist", None), "name", ""))
@@ -273,6 +330,18 @@ def _dataset(spec: Specification, dropped: dict[str, int], rows: dict[str, Any] 
     )
 
 
+def _index(values: Any, name: Any, dtype: str) -> pd.Index:
+    if len(values) and dtype.startswith("datetime64") and "," in dtype:
+        # Format 1 names the zone as it printed, which pandas cannot always read.
+        unit = dtype.removeprefix("datetime64[").partition(",")[0]
+        return pd.DatetimeIndex(values, name=name).as_unit(unit)
+    return pd.Index(values, name=name, dtype=dtype, tupleize_cols=False)
+
+
+def _timestamp(text: str, zone: Any) -> pd.Timestamp:
+    return pd.Timestamp(text) if zone is None else pd.Timestamp(text).tz_convert(zone_of(zone))
+
+
 _BUILDERS: dict[str, Any] = {
     "array": lambda dtype, shape, content: np.frombuffer(content, dtype).reshape(shape).copy(),
     "record": _record,
@@ -286,14 +355,14 @@ _BUILDERS: dict[str, Any] = {
     "categorical": pd.Categorical.from_codes,
     "multi-index": pd.MultiIndex.from_arrays,
     "range": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
-    "index": lambda values, name, dtype: pd.Index(
-        values, name=name, dtype=dtype, tupleize_cols=False
-    ),
+    "index": _index,
+    "zoned index": lambda index, zone: index.tz_localize("UTC").tz_convert(zone_of(zone)),
     "extension": lambda index: index.array,
-    "timestamp": lambda text, zone: (
-        pd.Timestamp(text).tz_convert(zone) if zone else pd.Timestamp(text)
-    ),
+    "series": lambda values, index, name: pd.Series(values.array, index, name=name),
+    "timestamp": _timestamp,
+    "timedelta": lambda array: pd.Timedelta(array[0]),
+    "random variable": RandomVariable.from_recipe,
     "interval": pd.Interval,
     "distribution": lambda name, arguments, options: getattr(stats, name)(*arguments, **options),
-    "pickle": pickle.loads,
+    "pickle": lambda content: _WithoutPytz(io.BytesIO(content)).load(),
 }

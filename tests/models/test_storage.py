@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import pickletools
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -119,3 +120,49 @@ def test_what_cannot_be_stored_fails_at_once_and_leaves_the_file(tmp_path):
 def test_a_newer_format_asks_for_an_upgrade():
     with pytest.raises(ValueError, match="Upgrade"):
         gl.restore(99, None)
+
+
+def reloaded(results, **options):
+    file = io.BytesIO()
+    results.save(file, **options)
+    return gl.load(io.BytesIO(file.getvalue()))
+
+
+@pytest.mark.parametrize(
+    "variable", [stats.Normal(mu=1, sigma=2), stats.make_distribution(stats.t)(df=5)]
+)
+def test_a_link_from_a_random_variable_is_stored_as_text(variable):
+    link = gl.links.FromDistribution(variable)
+    results = gl.BinomialModel.from_formula("y ~ x", DATA, link=link).fit()
+    assert b"scipy" not in pickle.dumps(results)
+    index = results.params["Intercept"] + results.params["x"] * DATA["x"].to_numpy()
+    close(reloaded(results).predict(DATA), variable.cdf(index))
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "dateutil/Europe/Zurich", "UTC", "-03:30"])
+def test_time_zones_are_stored_by_name(zone):
+    times = pd.date_range("2021-03-20", periods=len(DATA), freq="5h", tz=zone, name="at")
+    data = DATA.assign(when=times, day=times[:3].repeat(100)).set_axis(times)
+    results = gl.logit("y ~ I(when.dt.hour) + C(day)", data).fit()
+    assert not re.search(rb"pytz|dateutil\.tz|zoneinfo", pickle.dumps(results))
+    loaded = reloaded(results)
+    assert loaded.fittedvalues.index.name == "at"
+    assert [t.isoformat() for t in loaded.fittedvalues.index] == [t.isoformat() for t in times]
+    close(loaded.fittedvalues.to_numpy(), results.fittedvalues.to_numpy())
+    close(loaded.predict(data), results.predict(data))
+
+
+def test_a_zone_that_pytz_pickled_is_read_without_it():
+    zone = ("pickle", b"cpytz\n_p\n(VEurope/Zurich\nI3600\nI0\nVCET\ntR.")
+    time = ("timestamp", "2021-07-01T12:00:00+02:00", zone)
+    index = gl.restore(1, ("index", [time], None, "datetime64[ns, Europe/Zurich]"))
+    assert index.equals(pd.DatetimeIndex(["2021-07-01 12:00"], tz="Europe/Zurich"))
+
+
+def test_load_refuses_other_files_without_running_them(tmp_path, capsys):
+    ours, prints = pickle.dumps(gl.logit("y ~ x", DATA).fit()), b"cbuiltins\nprint\n(Vran\ntR."
+    for content in (b"", b"y,x\n1,2\n", pickle.dumps([1]), pickle.dumps(DATA), ours[:-9], prints):
+        (tmp_path / "other").write_bytes(content)
+        with pytest.raises(ValueError, match="other is not a file that glmlinks saved"):
+            gl.load(tmp_path / "other")
+    assert not capsys.readouterr().out
