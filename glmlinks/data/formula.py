@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 import re
 import sys
 from collections import ChainMap
@@ -22,13 +23,14 @@ _DOT = re.compile(r"(?<![\w.)\]])\.(?![\w.])")
 def caller_namespace(eval_env: Any, depth: int) -> Mapping[str, Any]:
     """The names that a formula may use: those of the frame `depth` calls above the caller.
 
-    `eval_env` is statsmodels' option: further frames to go up, -1 for none, or a namespace.
+    `eval_env` is statsmodels' option: 1 for that frame, 2 for its caller and so on; -1 for no
+    names; or a namespace.
     """
     if eval_env is not None and not isinstance(eval_env, int):
         return getattr(eval_env, "namespace", eval_env)
     if eval_env == -1:
         return {}
-    frame = sys._getframe(depth + 1 + (eval_env or 0))
+    frame = sys._getframe(depth + max(eval_env or 1, 1))
     return ChainMap(dict(frame.f_locals), frame.f_globals)
 
 
@@ -101,10 +103,18 @@ def _respell(match: re.Match[str], columns: Sequence[str]) -> str:
     if caret:
         return "**"
     if backticked is not None:
-        return _quote(backticked)
+        is_misread = keyword.iskeyword(backticked) and _is_in_code(match)
+        return f"Q({backticked!r})" if is_misread else _quote(backticked)
     if dotted in columns:
         return _quote(dotted)
     return "factor" if dotted == "as.factor" else match.group()
+
+
+def _is_in_code(match: re.Match[str]) -> bool:
+    """Whether a name is part of a Python expression, and not a whole factor."""
+    before = re.sub(r"`[^`]*`", "_", match.string[: match.start()])
+    after = match.string[match.end() :].lstrip()
+    return _skeleton(before + "?").endswith("_") or after.startswith((".", "["))
 
 
 def _quote(name: str) -> str:

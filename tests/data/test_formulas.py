@@ -283,3 +283,23 @@ def test_a_saved_index_and_numbers_with_units_are_refused():
         gl.logit("y ~ .", pd.read_csv(io.StringIO(DATA.to_csv())))
     with pytest.raises(ValueError, match="numbers stored as text"):
         gl.logit("y ~ mass", DATA.assign(mass=DATA["n"].astype(str) + " kg"))
+
+
+@pytest.mark.parametrize("name", ["class", "lambda", "None", "in"])
+def test_backticks_protect_a_keyword_anywhere(name):
+    data = DATA.rename(columns={"n": name})
+    for term in ("C({})", "I({} > 4)", "{}.clip(3, 6)", "x:log({})", "{}"):
+        results = gl.logit("y ~ " + term.format(f"`{name}`"), data).fit()
+        close(results.predict(data), gl.logit("y ~ " + term.format("n"), DATA).fit().predict())
+    assert results.model.exog_names == ["Intercept", name]
+
+
+@pytest.mark.parametrize(("eval_env", "expected"), [(None, 1), (0, 1), (1, 1), (2, 2)])
+def test_eval_env_counts_frames_as_statsmodels_does(eval_env, expected):
+    def build(constructor):
+        times = 1  # noqa: F841
+        return constructor("y ~ I(times * x)", DATA, eval_env=eval_env)
+
+    times = 2  # noqa: F841
+    for constructor in (gl.logit, gl.BinomialModel.from_formula):
+        close(build(constructor).exog[:, 1], expected * DATA["x"])
