@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from glmlinks.data import columns as cols
 from glmlinks.data.expressions import Expression
@@ -20,6 +20,10 @@ _WORDS: dict[Any, int] = {
     **dict.fromkeys(["0", "0.0", "0,0", "false", "no", "n", "failure"], 0),
 }
 _MOST_LEVELS = 50
+_CODE = re.compile(r"[\[(]?(-?\d+)[\]).:=]\s*(?=[^\W\d])|(-?\d+)\s+[-=]\s+(?=[^\W\d])")
+_DENIAL = re.compile(
+    r"\b(no|not|non|none|never|without|false|absent|negative|controls?|fail\w*|cannot)\b|n['\u2019]t\b"
+)
 
 
 @dataclass(frozen=True)
@@ -124,8 +128,8 @@ def learn_outcome(
             raise ValueError("Give either cbind(successes, failures) or trials=, not both.")
         return replace(outcome, form="cbind" if len(sources) == 2 else _form(source, records))
 
-    found, last = records.reduce(
-        lambda part: _levels(source, part), lambda a, b: (a[0] + b[0], a[1] or b[1])
+    found, order = records.reduce(
+        lambda part: _levels(source, part), lambda a, b: (a[0] + b[0], max(a[1], b[1], key=len))
     )
     levels = {_key(level): cols.tidy(level) for level in reversed(found)}
     shown = listing(sorted(levels.values(), key=cols.sort_key))
@@ -140,16 +144,42 @@ def learn_outcome(
             f"I({source.name} == {levels[_key(found[-1])]!r}). For counts or proportions, write "
             "cbind(successes, failures) or pass trials=."
         )
-    if success is None and set(levels) != {0, 1} and not last:
-        raise ValueError(
-            f"{name} has the values {shown}. Say which one to model, for example with "
-            f"success={levels[_key(found[-1])]!r}."
-        )
-    key = _key(success) if success is not None else 1 if set(levels) == {0, 1} else _key(last[0])
+    if success is not None:
+        key = _key(success)
+    elif set(levels) == {0, 1}:
+        key = 1
+    else:
+        ordered = [level for level in order if _key(level) in levels]
+        if len(ordered) != 2 or not _rises(*ordered):
+            example = ordered[0] if len(ordered) == 2 else levels[_key(found[-1])]
+            raise ValueError(
+                f"{name} has the values {shown}. Say which one to model, for example with "
+                f"success={example!r}."
+            )
+        key = _key(ordered[1])
     if key not in levels:
         raise ValueError(f"success={success!r} is not a value of {name}, which has {shown}.")
     modelled = levels.pop(key)
     return replace(outcome, success=modelled, failure=levels.popitem()[1])
+
+
+def _rises(first: Any, last: Any) -> bool:
+    """Whether ordered levels can be taken as low and high.
+
+    Readers of Stata and SPSS files order value labels by their codes, which is no such order:
+    surveys often code yes as 1 and no as 2.
+    """
+    if not (isinstance(first, str) and isinstance(last, str)):
+        return True
+    first, last = cols.fold(first), cols.fold(last)
+    if code := _CODE.match(first):
+        if int(code[1] or code[2]) != 0:
+            return False
+        first, last = _CODE.sub("", first), _CODE.sub("", last)
+    if _DENIAL.search(first):
+        return not _DENIAL.search(last)
+    is_opposite = re.search(rf"\b(un|in|im|il|ir|dis|non|ab)-?{re.escape(first)}", last)
+    return not (is_opposite or _DENIAL.search(last) or re.match(r"yes\b", first))
 
 
 def _key(level: Any) -> Any:
@@ -174,7 +204,7 @@ def _response(source: Expression, records: Records) -> cols.Column:
 
 
 def _levels(source: Expression, records: Records) -> tuple[list[Any], list[Any]]:
-    """The distinct values, and the last of them if they are ordered."""
+    """The distinct values, and all levels in their order if they have one."""
     values = _response(source, records)
     if (absent := records.incomplete(source.variables)) is not None:
         values = values[~absent]
@@ -183,7 +213,7 @@ def _levels(source: Expression, records: Records) -> tuple[list[Any], list[Any]]
         return [end if values.dtype == bool else int(end) for end in ends], []
     values = cols.categorical(values)
     found = [plain(level) for level in cols.present_levels(values)[:_MOST_LEVELS]]
-    return found, found[-1:] if isinstance(values, pd.Categorical) and values.ordered else []
+    return found, values.categories.tolist() if values.ordered else []
 
 
 def _form(source: Expression, records: Records) -> str:
@@ -207,7 +237,7 @@ def _form(source: Expression, records: Records) -> str:
 def _successes_of_proportions(name: str, proportions: Array, trials: Array) -> Array:
     """Allows for proportions that were saved with two or more decimals."""
     exact = (
-        d for d in range(2, 7) if np.abs(proportions.round(d) - proportions).max(initial=0) < 1e-9
+        d for d in range(2, 7) if np.abs(proportions.round(d) - proportions).max(initial=0) < 6e-8
     )
     slack = 0.5001 * 10.0 ** -next(exact, 6)
     successes = np.round(proportions * trials)
@@ -215,5 +245,14 @@ def _successes_of_proportions(name: str, proportions: Array, trials: Array) -> A
         raise ValueError(
             f"The proportion {proportions[wrong][0]:g} in {name} is not a whole number of "
             f"successes out of {trials[wrong][0]:g} trials. Check the trials column."
+        )
+    # Rounding must not hide more successes than chance moves, or errors would be too small.
+    is_rounded = (np.abs(successes - proportions * trials) > 1e-6 * trials).any()
+    chance = np.sqrt(np.maximum(successes * (1 - proportions), 1))
+    if is_rounded and (vague := slack * trials > chance).any():
+        raise ValueError(
+            f"{name} has too few decimals for its trials: {proportions[vague][0]:g} of "
+            f"{trials[vague][0]:g} could be {slack * trials[vague][0]:.0f} successes more or less. "
+            "Give the counts of successes, or more decimals."
         )
     return successes

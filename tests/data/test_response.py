@@ -78,3 +78,40 @@ def test_counts_proportions_and_rounded_proportions_agree():
         close([*results.params, results.llf], [*expected.params, expected.llf])
     arrays = gl.BinomialModel(np.c_[data["s"], data["n"] - data["s"]], expected.model.exog)
     close(arrays.fit().params, expected.params)
+
+
+def labelled(*labels):
+    """As pd.read_stata gives value labels: ordered by their codes."""
+    return DATA.assign(y=pd.Categorical.from_codes(Y * 1, labels, ordered=True))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ("1. Yes", "2. No"),
+        ("[1] Male", "[2] Female"),
+        ("Voted", "Didn't vote"),
+        ("Employed", "Unemployed"),
+        ("Agree", "Disagree"),
+        ("Smoker", "Non-smoker"),
+        ("Yes, always", "Rarely"),
+        ("Case", "Control"),
+    ],
+)
+def test_an_order_that_comes_from_codes_does_not_choose_the_success(labels):
+    with pytest.raises(ValueError, match="success="):
+        gl.logit("y ~ x", labelled(*labels))
+    close(gl.logit("y ~ x", labelled(*labels), success=labels[0]).fit().params, -CLEAN.params)
+
+
+@pytest.mark.parametrize(
+    "labels", [("0. No", "1. Yes"), ("Not employed", "Employed"), ("mild", "severe"), (1, 2)]
+)
+def test_a_rising_order_models_its_last_level(labels):
+    close(gl.logit("y ~ x", labelled(*labels)).fit().params, CLEAN.params)
+
+
+def test_proportions_too_coarse_for_their_trials_are_refused():
+    data = {"p": [0.12, 0.31, 0.33], "n": [98_765, 45_678, 1234], "x": [0, 1, 2]}
+    with pytest.raises(ValueError, match=r"too few decimals.*0.12 of 98765"):
+        gl.logit("p ~ x", data, trials="n")
