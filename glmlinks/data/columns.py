@@ -12,16 +12,22 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from glmlinks.data.foreign import to_column, to_frame
 from glmlinks.data.messages import listing, suggestion
 from glmlinks.numerics import Array
 
-#: An array of floats, integers, booleans or dates; or a Categorical, for all text.
+#: An array of floats, integers, booleans or dates; or a Categorical, for all text. Integers of
+#: over 64 bits are an array of objects.
 Column = Any
 
 _NUMBER = re.compile(
     r"[<>~(]?\s*[-+\u2212]?\s*[$€£]?\s*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£)]?", re.I
 )
 _NUMBER_AND_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\W\d]\D*)")
+_TOP_CODE = re.compile(
+    r"(\d+)\s*(?:\+|or (?:more|over|above)|and (?:over|above))|(?:>=?|≥)\s*(\d+)"
+)
+_MOST_COUNTED_LEVELS = 21
 _NO_VALUE = {"na", "n/a", "n.a.", "nan", "null", "#n/a", "-", "--", ".", "?"}
 
 
@@ -38,30 +44,42 @@ class Table:
 
     def __init__(self, data: Any) -> None:
         self.is_indexed = isinstance(data, pd.DataFrame)
-        self.frame = _to_pandas(data)
+        self.frame = to_frame(data)
         self._labels: dict[str, list[Any]] = {}
         for label in self.frame.columns.tolist():
             self._labels.setdefault(str(label).strip(), []).append(label)
+        self._levels = {
+            name.strip(): level
+            for level, name in enumerate(self.frame.index.names)
+            if isinstance(name, str) and name.strip() not in self._labels
+        }
 
     def __len__(self) -> int:
         return len(self.frame)
 
     @property
     def names(self) -> list[str]:
-        """The column names, without stray spaces."""
+        """The names of the columns and then of the index's levels, without stray spaces."""
+        return [*self._labels, *self._levels]
+
+    @property
+    def column_names(self) -> list[str]:
+        """Those of the columns alone."""
         return list(self._labels)
 
     def __contains__(self, name: str) -> bool:
-        return name.strip() in self._labels
+        return name.strip() in self._labels or name.strip() in self._levels
 
     def read(self, reader: Callable[[Table], Any], variables: Any, options: Any) -> Any:
         """Apply `reader` to the table; one in pieces loads only the columns that are named."""
         return reader(self)
 
     def column(self, name: str) -> Cleaned:
-        """The column called `name`."""
+        """The column, or the level of the index, called `name`."""
         if name not in self:
             raise ValueError(f"The data have no column {name!r}. {suggestion(name, self.names)}")
+        if name.strip() in self._levels:
+            return clean(self.frame.index.get_level_values(self._levels[name.strip()]))
         labels = self._labels[name.strip()]
         if len(labels) > 1:
             raise ValueError(f"The data have {len(labels)} columns named {name!r}. Rename one.")
@@ -122,52 +140,24 @@ class Table:
         return known & (values == 1)
 
 
-def _to_pandas(data: Any) -> pd.DataFrame:
-    if isinstance(data, pd.DataFrame):
-        return data.copy(deep=False)
-    if isinstance(data, pd.Series):
-        return data.to_frame().T.infer_objects()
-    if hasattr(data, "map_partitions"):
-        raise ValueError(
-            "A Dask DataFrame can be fitted and passed to predict. Here, call .compute() first."
-        )
-    if hasattr(data, "get_columns"):  # polars, whose own conversion would need pyarrow
-        return pd.DataFrame({column.name: _from_polars(column) for column in data.get_columns()})
-    if hasattr(data, "to_pandas"):
-        return data.to_pandas()
-    if isinstance(data, Mapping):
-        one_row = all(np.ndim(value) == 0 for value in data.values())
-        return pd.DataFrame(dict(data), index=[0] if one_row else None)
-    if getattr(getattr(data, "dtype", None), "names", None):
-        return pd.DataFrame(data)
-    raise ValueError(f"The data must be a DataFrame or a dict, not {type(data).__name__}.")
-
-
-def _from_polars(column: Any) -> Any:
-    if type(column.dtype).__name__ == "Enum":
-        return pd.Categorical(column.to_numpy(), column.dtype.categories.to_list(), ordered=True)
-    return column.to_numpy()
-
-
 def clean(values: Any) -> Cleaned:
-    """Bring any dtype to a `Column`. Blank text counts as missing."""
+    """Bring any dtype to a `Column`, and round nothing. Blank text counts as missing."""
+    values = to_column(values)
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not np.ma.is_masked(values):
-        array = np.asarray(values, dtype={"b": bool, "f": float}.get(dtype.kind, np.int64))
-        with np.errstate(all="ignore"):
-            if dtype.kind != "f" or np.isfinite(array.sum()):
-                return Cleaned(array)
-        return Cleaned(array, _or_none(np.isnan(array)), _or_none(np.isinf(array)))
+        return _clean_numbers(np.asarray(values))
+    if np.ma.isMaskedArray(values) and values.dtype.kind in "biu":
+        return Cleaned(_clean_numbers(values.filled(0)).values, np.ma.getmaskarray(values).copy())
     series = pd.Series(values, copy=False)
     kind = types.infer_dtype(series)
+    if kind == "decimal" and _has_long_decimals(series.dropna()):
+        kind = "integer"
     if kind in ("floating", "mixed-integer-float", "decimal", "empty"):
-        return clean(series.where(series.notna(), np.nan).to_numpy(float, na_value=np.nan))
+        is_single = getattr(series.dtype, "numpy_dtype", None) == np.float32
+        filled = series.where(series.notna(), np.nan)
+        return clean(filled.to_numpy(np.float32 if is_single else float, na_value=np.nan))
     if kind in ("boolean", "integer"):
-        array = (
-            series.to_numpy(bool, na_value=False)
-            if kind == "boolean"
-            else series.to_numpy(np.int64, na_value=0)
-        )
+        array = series.to_numpy(bool, na_value=False) if kind == "boolean" else _integers(series)
         return Cleaned(array, _or_none(series.isna().to_numpy()))
     if series.dtype.kind in "mM" or kind == "complex":
         return Cleaned(series.array, _or_none(series.isna().to_numpy()))
@@ -177,10 +167,46 @@ def clean(values: Any) -> Cleaned:
     return Cleaned(text, _or_none(text.codes < 0))
 
 
+def _clean_numbers(array: Array) -> Cleaned:
+    if array.dtype.kind == "b":
+        return Cleaned(array)
+    if array.dtype.kind != "f":
+        fits = array.dtype != np.uint64 or array.max(initial=0) < 2**63
+        return Cleaned(array.astype(np.int64, copy=False) if fits else array)
+    if array.dtype not in (np.float16, np.float32):
+        array = array.astype(float, copy=False)
+    with np.errstate(all="ignore"):
+        if np.isfinite(array.sum()):
+            return Cleaned(array)
+    return Cleaned(array, _or_none(np.isnan(array)), _or_none(np.isinf(array)))
+
+
+def _has_long_decimals(values: pd.Series) -> bool:
+    """Databases hand over long identifiers as decimals."""
+    is_whole = all(value.is_finite() and value == int(value) for value in values)
+    return is_whole and any(abs(value) >= 2**53 for value in values)
+
+
+def _integers(series: pd.Series) -> Array:
+    if series.dtype.kind in "iu":
+        return _clean_numbers(series.to_numpy(series.dtype.numpy_dtype, na_value=0)).values
+    exact = np.array([int(value) for value in series.to_numpy(object, na_value=0)], dtype=object)
+    return exact.astype(np.int64) if np.abs(exact).max(initial=0) < 2**63 else exact
+
+
+def is_long(column: Column) -> bool:
+    """Whether a column holds integers that floats cannot tell apart."""
+    return is_number(column, "iuO") and bool(
+        column.max(initial=0) > 2**53 or column.min(initial=0) < -(2**53)
+    )
+
+
 def categorical(values: Any) -> pd.Categorical:
     """Values as a Categorical, whose levels are sorted unless it is one already."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         return values.array if isinstance(values, pd.Series) else values
+    if values.dtype == np.float16:  # pandas has no index of that type
+        values = values.astype(float)
     if values.dtype.kind in "biufmM":
         return pd.Categorical.from_codes(*pd.factorize(values, sort=True), validate=False)
     codes, found = pd.factorize(values)
@@ -207,12 +233,24 @@ def in_order(name: str, values: Column, order: Sequence[Any]) -> pd.Categorical:
 
 def labels(name: str, values: Column, missing: Array | None = None) -> pd.Categorical:
     """The labels of groups or clusters, with no unused level."""
+    if is_number(values, "f"):
+        _refuse_rounded_labels(name, values)
     values = categorical(values)
     if missing is not None:
         values = pd.Categorical.from_codes(np.where(missing, -1, values.codes), dtype=values.dtype)
     if values.categories.dtype.kind not in "biufmM":
         refuse_near_duplicates(name, present_levels(values), "If they are distinct, number them.")
     return values if _level_counts(values).all() else values.remove_unused_categories()
+
+
+def _refuse_rounded_labels(name: str, values: Array) -> None:
+    large = values[np.abs(values) > 2.0 ** (np.finfo(values.dtype).nmant + 1)]
+    if len(large):
+        raise ValueError(
+            f"{name} holds labels such as {large[0]:.0f}, which are too long for {values.dtype}, "
+            "so different ones may have been rounded to the same. Read the column as text or "
+            "with dtype='Int64'."
+        )
 
 
 def _level_counts(values: pd.Categorical) -> Array:
@@ -231,7 +269,7 @@ def is_number(column: Column, kinds: str = "iuf") -> bool:
 
 def numbers(name: str, column: Column) -> Array:
     """A column as floats, or an error that shows why it cannot be."""
-    if is_number(column, "biuf"):
+    if is_number(column, "biufO"):
         return column.astype(float, copy=False)
     levels = present_levels(categorical(column))
     if all(isinstance(level, int | float) for level in levels):
@@ -247,6 +285,18 @@ def tidy(level: Any) -> Any:
 def fold(level: Any) -> Any:
     """A level without regard to letter case or spacing."""
     return " ".join(tidy(level).split()).casefold() if isinstance(level, str) else level
+
+
+def top_coded_order(levels: Sequence[Any]) -> list[Any] | None:
+    """The levels of a short count such as "0", "1", "2+" in order; None for any other levels."""
+    counts = [level for level in levels if str(level).strip().isdecimal()]
+    others = [level for level in levels if level not in counts]
+    top = _TOP_CODE.fullmatch(fold(str(others[0]))) if len(others) == 1 else None
+    if not top or len(levels) > _MOST_COUNTED_LEVELS:
+        return None
+    if any(int(count) > int(top[1] or top[2]) for count in counts):
+        return None
+    return [*sorted(counts, key=int), *others]
 
 
 def refuse_numbers_as_text(name: str, levels: Sequence[Any]) -> None:

@@ -186,7 +186,7 @@ class PartitionedTable:
 
     def __init__(self, frame: Any) -> None:
         self.frame, self._header = frame, Table(frame._meta)
-        self.names = self._header.names
+        self.names, self.column_names = self._header.names, self._header.column_names
         self._used: set[str] = set()
 
     def require_column(self, option: str, value: Any) -> None:

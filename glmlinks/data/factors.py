@@ -92,9 +92,9 @@ class Factor:
     def level_finder(self) -> Any:
         """A function from a label to its level's number, or to -2."""
         exact = {level: i for i, level in enumerate(self.levels or ())}
-        loose = {cols.fold(level): i for level, i in exact.items()}
+        loose = {_loosely(level): i for level, i in exact.items()}
         loose = loose if len(loose) == len(exact) else {}
-        return lambda label: exact.get(label, loose.get(cols.fold(label), -2))
+        return lambda label: exact.get(label, loose.get(_loosely(label), -2))
 
     def slope(self, columns: Mapping[str, Column], variable: str) -> Array:
         """The derivative of a numeric factor in one of its variables."""
@@ -108,6 +108,12 @@ class Factor:
             return self.values(others | {variable: values})
 
         return rowwise_slope(moved, np.broadcast_to(own[variable], size).astype(float))
+
+
+def _loosely(level: Any) -> Any:
+    """Text without regard to case, and a fraction without regard to its float type."""
+    is_fraction = isinstance(level, float | np.floating) and level % 1 > 0
+    return float(np.float32(level)) if is_fraction else cols.fold(level)
 
 
 @dataclass(frozen=True)
@@ -170,11 +176,16 @@ def _factor(expression: Expression, survey: Survey) -> Factor:
         )
     if survey.is_listed:
         return Factor(expression, tuple(survey.levels), 1, survey.is_rowwise)
+    found = survey.levels
     if survey.is_text and not expression.code:
-        cols.refuse_numbers_as_text(expression.name, survey.levels)
+        counts = cols.top_coded_order(found)
+        if counts is None:
+            cols.refuse_numbers_as_text(expression.name, found)
+        elif found == sorted(found, key=cols.sort_key):  # the user chose no other order
+            found = counts
     remedy = f"If they are distinct, list the levels: C({expression.variables[0]}, levels=[...])."
     cols.refuse_near_duplicates(expression.name, survey.levels, remedy)
-    levels = tuple(cols.tidy(plain(level)) for level in survey.levels)
+    levels = tuple(cols.tidy(plain(level)) for level in found)
     return Factor(expression, levels, 1, survey.is_rowwise)
 
 

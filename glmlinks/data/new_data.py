@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,12 +12,16 @@ import pandas as pd
 
 from glmlinks.data.columns import Cleaned, Column, Table
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.messages import warn
+from glmlinks.data.foreign import headers, to_frame
+from glmlinks.data.messages import listing, warn
 from glmlinks.data.records import gather
 from glmlinks.data.sample import weigh
 from glmlinks.data.sources import read_matrix, split_matrices
 from glmlinks.data.specification import Specification, required_variables, with_missing
 from glmlinks.numerics import Array
+
+#: The names that we, pandas and polars give to columns that have none.
+_DEFAULT_NAME = re.compile(r"(.*~)?([xyz]|column_)?\d+|const")
 
 
 def read(
@@ -48,11 +53,9 @@ def read(
     endog = None
     if purpose == "score" and not spec.formula and isinstance(data, tuple):
         endog, data = data
-    if isinstance(data, pd.Series) and data.index.isin(spec.variables).any():
-        data = data.to_frame().T.infer_objects()
-    headers = set(map(str, getattr(data, "columns", [])))
-    has_names = not headers.isdisjoint(spec.variables) or (bool(headers) and not spec.variables)
-    if spec.formula or isinstance(data, Mapping) or has_names:
+    if isinstance(data, pd.Series):
+        data = _row_or_column(spec, data)
+    if spec.formula or isinstance(data, Mapping) or _is_matched_by_name(spec, headers(data)):
         table, vectors, matrices = Table(data), dict[str, Cleaned](), list[Array]()
     else:
         table, vectors, matrices = _read_arrays(spec, data)
@@ -113,14 +116,38 @@ def read(
     return Dataset(spec, records.dropped, sample, records, table)
 
 
+def _row_or_column(spec: Specification, series: pd.Series) -> Any:
+    if series.index.isin(spec.variables).any():
+        return to_frame(series)
+    if isinstance(series.name, str) and series.name.strip() in spec.variables:
+        return series.to_frame()
+    if spec.formula and spec.variables:
+        raise ValueError(
+            f"The Series {series.name!r} is neither a row nor one of the variables "
+            f"{listing(spec.variables)}. Pass a DataFrame with those columns."
+        )
+    return series
+
+
+def _is_matched_by_name(spec: Specification, names: list[str]) -> bool:
+    """Columns go by position only if either the fit's or the new ones have no names to go by."""
+    if not names:
+        return False
+    if not spec.variables or not set(names).isdisjoint(spec.variables):
+        return True
+    fit_has_names = not all(_DEFAULT_NAME.fullmatch(name) for name in spec.variables)
+    return fit_has_names and not all(_DEFAULT_NAME.fullmatch(name) for name in names)
+
+
 def _option_column(spec: Specification, option: str) -> str:
     if not spec.option_columns.get(option):
-        raise ValueError(
+        message = (
             f"This needs {option} for the new rows. Fit the model by formula with {option}= the "
             "name of a column, and give the new data that column."
-            + " The wide form has intercepts only for the rows of the fit."
-            * (option == "groups")
         )
+        if option == "groups":
+            message += " The wide form has intercepts only for the rows of the fit."
+        raise ValueError(message)
     return spec.option_columns[option]
 
 

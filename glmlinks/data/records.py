@@ -191,8 +191,9 @@ def describe_dropped(dropped: Counter[str]) -> str:
     """How many rows were left out, and why."""
     prefix = f"{_MISSING} in "
     names = sorted(reason.removeprefix(prefix) for reason in dropped if reason.startswith(prefix))
+    details = {_MISSING: f" (in {listing(names, 6, quote=False)})"}
     return "; ".join(
-        f"{count:,} {reason}" + f" (in {listing(names, 6, quote=False)})" * (reason == _MISSING)
+        f"{count:,} {reason}{details.get(reason, '')}"
         for reason, count in dropped.items()
         if not reason.startswith(prefix)
     )

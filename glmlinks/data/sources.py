@@ -15,6 +15,7 @@ from glmlinks.data import formula as text
 from glmlinks.data.columns import Cleaned, Table
 from glmlinks.data.design import Design, design_of_columns
 from glmlinks.data.expressions import Expression, Scope
+from glmlinks.data.foreign import headers
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import row_sum
 from glmlinks.numerics.parallel import parallel_map, row_slices
@@ -92,7 +93,7 @@ def from_formulas(given: Formulas, reserved: Sequence[str], scale_formula: str |
         rights.append(text.split(tilde + scale_formula, table.names)[1] + " + 1")
     taken = {name for _, parts in responses for part in parts for name in part.variables}
     taken.update(name.strip() for name in reserved)
-    dot = [name for name in table.names if name not in taken]
+    dot = [name for name in table.column_names if name not in taken]
     sides: dict[str, list[text.Term]] = {}
     factors: dict[str, Expression] = {}
     for right in dict.fromkeys(rights):
@@ -253,8 +254,8 @@ def _columns_of(values: Any) -> list[Any]:
 
 
 def _column_names(values: Any) -> list[str]:
-    if hasattr(values, "columns"):
-        return [str(label) for label in values.columns]
+    if names := headers(values):
+        return names
     return [str(values.name)] if getattr(values, "name", None) else []
 
 

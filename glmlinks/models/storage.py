@@ -225,6 +225,8 @@ def _taken_apart(value: Any) -> tuple[Any, ...]:
             )
         case Dataset():
             return "dataset", value.spec, value.dropped, _rows_of(value)
+        case np.ndarray():
+            return "objects", value.ravel().tolist(), value.shape
         case tuple():
             return "tuple", list(value)
         case types.ModuleType():
@@ -344,6 +346,7 @@ def _timestamp(text: str, zone: Any) -> pd.Timestamp:
 
 _BUILDERS: dict[str, Any] = {
     "array": lambda dtype, shape, content: np.frombuffer(content, dtype).reshape(shape).copy(),
+    "objects": lambda items, shape: np.fromiter(items, object, len(items)).reshape(shape),
     "record": _record,
     "link": lambda name, arguments: LINKS[name][0](*arguments),
     "object": lambda kind, state: (_STORABLE[kind] if isinstance(kind, str) else kind)._from_state(
