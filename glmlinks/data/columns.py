@@ -277,6 +277,22 @@ def numbers(name: str, column: Column) -> Array:
     raise ValueError(f"{name} must hold numbers, but holds text {_conversion_advice(levels)}")
 
 
+def are_alike(left: Column, right: Column) -> bool:
+    """Whether two columns or matrices are equal but for round-off."""
+    if np.shape(left) != np.shape(right):
+        return False
+    if is_number(left, "biuf") and is_number(right, "biuf"):
+        digits = 1e-5 if np.float32 in (left.dtype, right.dtype) else 1e-9
+        largest = np.abs(right[np.isfinite(right)]).max(initial=0)
+        return np.allclose(left, right, digits, 1e-13 * largest, equal_nan=True)
+    if isinstance(left, pd.Categorical) and isinstance(right, pd.Categorical):
+        left, right = (
+            np.array([*map(str, column.categories), ""])[column.codes] for column in (left, right)
+        )
+        return np.array_equal(left, right)
+    return list(map(str, left)) == list(map(str, right))
+
+
 def tidy(level: Any) -> Any:
     """A level without stray spaces, and with accents written one way."""
     return unicodedata.normalize("NFC", level.strip()) if isinstance(level, str) else level

@@ -67,9 +67,8 @@ class Dataset:
     @functools.cached_property
     def index(self) -> pd.Index:
         """The labels of the rows used."""
-        assert self.sample is not None and self.table is not None and self.records is not None
-        positions = self.records.whole("A result for each row").positions
-        return self.table.frame.index if positions is None else self.table.frame.index[positions]
+        assert self.sample is not None and self.records is not None
+        return self.records.whole("A result for each row").labels
 
     @property
     def unit_index(self) -> pd.Index:

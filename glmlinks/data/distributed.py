@@ -195,6 +195,10 @@ class PartitionedTable:
             raise ValueError(f"With a Dask DataFrame, {option} must be the name of a column.")
         self._header.column(value)
 
+    def rowwise(self, option: str, value: Any) -> None:
+        """Refuse a vector of the caller's, which cannot be matched to the partitions."""
+        self.require_column(option, value)
+
     def read(
         self, reader: Callable[[Table], Any], variables: Sequence[str], options: dict[str, Any]
     ) -> Partitioned:

@@ -11,7 +11,8 @@ import pandas as pd
 
 from glmlinks.data import columns as cols
 from glmlinks.data.columns import Column
-from glmlinks.data.expressions import Expression
+from glmlinks.data.expressions import Expression, not_rowwise, values_of
+from glmlinks.data.learning import learned
 from glmlinks.data.messages import listing, plain
 from glmlinks.data.records import Records
 from glmlinks.data.transforms import Declared
@@ -65,10 +66,7 @@ class Factor:
     def require_rowwise(self) -> None:
         """Refuse to evaluate on other rows what depends on the rows of the fit."""
         if not self.is_rowwise:
-            raise ValueError(
-                f"{self.name} depends on other rows than its own, so it cannot be evaluated on "
-                "new or changed data. Compute it as a column of the data and use that."
-            )
+            raise not_rowwise(self.name)
 
     def read(self, value: Any) -> Array:
         """Turn what the expression gave into numbers or level numbers; -1 is missing."""
@@ -77,7 +75,7 @@ class Factor:
                 value = cols.numbers(f"The column {self.name!r}", value)
             value = np.asarray(value, dtype=float)
             return value[:, None] if value.ndim == 1 else value
-        data = _categories(value)
+        data = values_of(value)
         if cols.is_number(data, "b") and self.levels == (False, True):
             return data.astype(np.intp)
         data = cols.categorical(data)
@@ -126,14 +124,12 @@ class Survey:
     order: Sequence[Any] = ()
     is_listed: bool = False
     is_text: bool = False
-    is_rowwise: bool = True
     is_indicator: bool = False
 
     def merge(self, other: Survey) -> Survey:
         """What it gave on both sets of rows."""
         merged = replace(
             other if self.levels is None else self,
-            is_rowwise=self.is_rowwise and other.is_rowwise,
             is_indicator=self.is_indicator and other.is_indicator,
         )
         if self.levels is None or other.levels is None:
@@ -148,21 +144,18 @@ def learn_factors(
     expressions: Sequence[Expression], records: Records
 ) -> tuple[list[Factor], list[Any]]:
     """The factor that each expression is in `records`, and the contrast that it asks for."""
-    expressions = [expression.frozen(records) for expression in expressions]
+    expressions = learned(expressions, records)
     surveys = records.reduce(
         lambda part: [_survey(e, part) for e in expressions] if part.size else None,
         lambda a, b: list(map(Survey.merge, a, b)) if a and b else a or b,
     )
     factors = [_factor(*pair) for pair in zip(expressions, surveys, strict=True)]
-    for factor in factors:
-        if not factor.is_rowwise:
-            records.whole(f"{factor.name}, which depends on other rows than its own,")
     return factors, [survey.contrast for survey in surveys]
 
 
 def _factor(expression: Expression, survey: Survey) -> Factor:
     if survey.levels is None:
-        return Factor(expression, None, survey.width, survey.is_rowwise, survey.is_indicator)
+        return Factor(expression, None, survey.width, expression.is_rowwise, survey.is_indicator)
     reference = getattr(survey.contrast, "reference", None)
     if (
         isinstance(reference, int | float)
@@ -175,7 +168,7 @@ def _factor(expression: Expression, survey: Survey) -> Factor:
             f"{listing(survey.levels)}."
         )
     if survey.is_listed:
-        return Factor(expression, tuple(survey.levels), 1, survey.is_rowwise)
+        return Factor(expression, tuple(survey.levels), 1, expression.is_rowwise)
     found = survey.levels
     if survey.is_text and not expression.code:
         counts = cols.top_coded_order(found)
@@ -186,7 +179,7 @@ def _factor(expression: Expression, survey: Survey) -> Factor:
     remedy = f"If they are distinct, list the levels: C({expression.variables[0]}, levels=[...])."
     cols.refuse_near_duplicates(expression.name, survey.levels, remedy)
     levels = tuple(cols.tidy(plain(level)) for level in found)
-    return Factor(expression, levels, 1, survey.is_rowwise)
+    return Factor(expression, levels, 1, expression.is_rowwise)
 
 
 def _survey(expression: Expression, records: Records) -> Survey:
@@ -194,15 +187,14 @@ def _survey(expression: Expression, records: Records) -> Survey:
     if not expression.code and cols.is_number(value):
         return Survey()
     declared = value if isinstance(value, Declared) else Declared(value)
-    data = _categories(value)
+    data = values_of(value)
     if np.ndim(data) not in (1, 2) or len(data) != records.size:
         raise ValueError(f"{expression.name} does not give one value for each row of the data.")
-    rowwise = expression.is_arithmetic or _is_rowwise(expression, records, data)
     if not isinstance(value, Declared):
-        if cols.is_number(data):
+        if cols.is_number(data, "iufO"):
             is_indicator = expression.compares and data.ndim == 1 and np.isin(data, [0, 1]).all()
             width = 1 if data.ndim == 1 else data.shape[1]
-            return Survey(width=width, is_rowwise=rowwise, is_indicator=bool(is_indicator))
+            return Survey(width=width, is_indicator=bool(is_indicator))
         if data.dtype.kind in "mMc":
             raise ValueError(
                 f"{expression.name} holds {data.dtype} values. Turn them into real numbers, such "
@@ -219,34 +211,4 @@ def _survey(expression: Expression, records: Records) -> Survey:
     is_text = isinstance(data, pd.Categorical) and data.categories.dtype == object
     is_text = is_text and not data.ordered and any(isinstance(level, str) for level in found)
     listed = declared.levels is not None
-    return Survey(found, 1, declared.contrast, order or (), listed, is_text, rowwise)
-
-
-def _categories(value: Any) -> Column:
-    """The array or Categorical inside what an expression gave."""
-    while isinstance(value, Declared):
-        value = value.data
-    if isinstance(value, pd.Series) or getattr(value, "dtype", None) == np.dtype(object):
-        return cols.clean(value).values
-    return value if isinstance(value, pd.api.extensions.ExtensionArray) else np.asarray(value)
-
-
-def _is_rowwise(expression: Expression, records: Records, whole: Column) -> bool:
-    """Whether a few rows, and two that differ, give on their own what they gave among all."""
-    some = np.arange(records.size)[:: -(records.size // 12 + 2)]
-    differs = np.asarray(whole != whole[0]).reshape(records.size, -1).any(axis=1)
-    probes = [some, np.array([0]), np.array([np.argmax(differs)])]
-    return all(_agrees(expression, records, whole, rows) for rows in probes)
-
-
-def _agrees(expression: Expression, records: Records, whole: Column, rows: Array) -> bool:
-    try:
-        part = _categories(expression.evaluate(cols.Selected(records.columns, rows)))
-    except ValueError:
-        return False
-    if np.shape(part) != np.shape(whole[rows]):
-        return False
-    if cols.is_number(whole) and cols.is_number(part):
-        close = np.isclose(part, whole[rows], rtol=1e-9, atol=0)
-        return bool((close | ~np.isfinite(whole[rows])).all())
-    return list(map(str, part)) == list(map(str, whole[rows]))
+    return Survey(found, 1, declared.contrast, order or (), listed, is_text)

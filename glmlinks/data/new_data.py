@@ -12,12 +12,14 @@ import pandas as pd
 
 from glmlinks.data.columns import Cleaned, Column, Table
 from glmlinks.data.dataset import Dataset
+from glmlinks.data.expressions import not_rowwise
 from glmlinks.data.foreign import headers, to_frame
+from glmlinks.data.learning import works_by_row
 from glmlinks.data.messages import listing, warn
 from glmlinks.data.records import gather
 from glmlinks.data.sample import weigh
 from glmlinks.data.sources import read_matrix, split_matrices
-from glmlinks.data.specification import Specification, required_variables, with_missing
+from glmlinks.data.specification import Specification, read_variables
 from glmlinks.numerics import Array
 
 #: The names that we, pandas and polars give to columns that have none.
@@ -95,21 +97,23 @@ def read(
     for factor in factors:
         factor.require_rowwise()
     expressions = [factor.expression for factor in factors]
-    expressions += responses * response
-    required = required_variables(expressions)
-    columns = {
-        name: find(name, name) if name in required else with_missing(find(name, name))
-        for expression in expressions
-        for name in expression.variables
-    }
+    if response:
+        for source in responses:
+            source.require_rowwise()
+        expressions += responses
+    columns = read_variables(expressions, lambda name: find(name, name))
     optional = {*columns, *options} if purpose == "rows" else set()
     if purpose != "rows" and spec.observed == "selection":
         always = {*spec.equations[0].design.variables, *spec.outcomes[0].variables}
         optional = set(columns) - always
     rowwise = {key: find(key, value) for key, value in options.items()}
-    records = gather(len(table), columns, rowwise, optional=optional)
+    records = gather(table.frame.index, columns, rowwise, optional=optional)
     if not records.size and purpose != "rows":
         raise ValueError("The data have no complete row.")
+    for expression in expressions:
+        # Clipping or filling in by the other rows may have had nothing to do in the fit.
+        if not works_by_row(expression, records):
+            raise not_rowwise(expression.name)
     sample = spec.sample(records, [] if fixed else matrices, response, strict=purpose != "rows")
     if "trials" in options and not response:
         sample = replace(sample, frequency=weigh(sample.frequency, records.options["trials"]))

@@ -20,7 +20,7 @@ from glmlinks.data.messages import check_choice, check_keywords, listing, sugges
 from glmlinks.data.records import Records, describe_dropped, gather
 from glmlinks.data.response import Outcome, learn_outcome
 from glmlinks.data.sources import Formulas, Source
-from glmlinks.data.specification import Equation, Specification, required_variables, with_missing
+from glmlinks.data.specification import Equation, Specification, read_variables, required_variables
 from glmlinks.numerics.parallel import add, serial_blas
 
 COMMON_OPTIONS = ("offset", "freq_weights", "sampling_weights", "subset", "missing", "success")
@@ -248,10 +248,9 @@ def _read(
     vectors, subset, missing = source.vectors, options.get("subset"), options["missing"]
 
     def read(table: Table) -> Records:
-        columns = {n: vectors[n] if n in vectors else table.column(n) for n in variables}
         return gather(
-            len(table),
-            {name: c if name in required else with_missing(c) for name, c in columns.items()},
+            table.frame.index,
+            read_variables(everything, lambda n: vectors[n] if n in vectors else table.column(n)),
             {name: table.rowwise(name, value) for name, value in rowwise.items()},
             subset=None if subset is None else table.mask(subset),
             missing=missing,

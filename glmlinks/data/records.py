@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from glmlinks.data.columns import Cleaned, Column, numbers
 from glmlinks.data.messages import listing
@@ -37,6 +38,8 @@ class Records:
         Where the rows stood in the user's data; None if all were kept.
     dropped : Counter
         Rows left out, by reason.
+    index : pandas.Index or None
+        That of the user's data, with the rows that were left out.
     """
 
     size: int
@@ -45,7 +48,15 @@ class Records:
     gaps: Mapping[str, Array] = field(default_factory=dict)
     positions: Array | None = None
     dropped: Counter[str] = field(default_factory=Counter)
-    evaluated: dict[str, Any] = field(default_factory=dict)
+    index: pd.Index | None = None
+    evaluated: dict[tuple[str, bool], Any] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> pd.Index:
+        """The labels of the rows."""
+        if self.index is None:
+            return pd.RangeIndex(self.size)
+        return self.index if self.positions is None else self.index[self.positions]
 
     def reduce(
         self, function: Callable[[Records], Any], combine: Any = None, with_empty: bool = False
@@ -77,6 +88,7 @@ class Records:
             gaps,
             positions=rows if self.positions is None else self.positions[rows],
             dropped=self.dropped + Counter({reason: self.size - len(rows)}),
+            index=self.index,
         )
 
     def incomplete(self, names: Iterable[str]) -> Array | None:
@@ -92,7 +104,7 @@ class Records:
 
 
 def gather(
-    size: int,
+    index: pd.Index,
     columns: Mapping[str, Cleaned],
     options: Mapping[str, Cleaned],
     *,
@@ -102,7 +114,7 @@ def gather(
 ) -> Records:
     """Keep the rows of `subset` that are complete, but for the `optional` columns and options."""
     everything, optional = {**columns, **options}, set(optional)
-    chosen = np.ones(size, dtype=bool) if subset is None else subset
+    chosen = np.ones(len(index), dtype=bool) if subset is None else subset
     absent = {name: c.missing for name, c in everything.items() if c.missing is not None}
     required = {name: mask for name, mask in absent.items() if name not in optional}
     counts = {name: count for name, mask in required.items() if (count := np.sum(mask & chosen))}
@@ -112,10 +124,11 @@ def gather(
             "Fill them in, or pass missing='drop'."
         )
     records = Records(
-        size,
+        len(index),
         {name: column.values for name, column in columns.items()},
         {name: option.values for name, option in options.items()},
         {name: mask for name, mask in absent.items() if name in optional},
+        index=index,
     ).keep(chosen, "outside the subset")
     if counts:
         lost = np.logical_or.reduce(list(required.values()))[chosen]

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from glmlinks.data import columns as cols
-from glmlinks.data.expressions import Expression
+from glmlinks.data.expressions import Expression, values_of
+from glmlinks.data.learning import learned
 from glmlinks.data.messages import listing, plain
 from glmlinks.data.records import Records, whole_numbers
 from glmlinks.numerics import Array
@@ -119,7 +120,7 @@ def learn_outcome(
     name: str, sources: tuple[Expression, ...], records: Records, success: Any, has_trials: bool
 ) -> Outcome:
     """Decide how a response is coded, or say why that cannot be decided."""
-    outcome = Outcome(name, tuple(source.frozen(records) for source in sources))
+    outcome = Outcome(name, tuple(learned(sources, records)))
     source = outcome.sources[0]
     if len(sources) == 2 or has_trials:
         if success is not None:
@@ -195,7 +196,7 @@ def _response(source: Expression, records: Records) -> cols.Column:
     value = source.on(records)
     if not source.code:
         return value
-    values, missing, _ = cols.clean(getattr(value, "data", value) if source.is_declared else value)
+    values, missing, _ = cols.clean(values_of(value))
     if missing is not None and records.incomplete(source.variables) is None:
         raise ValueError(
             f"{source.name} is undefined in {missing.sum()} row(s). Leave them out with subset=."

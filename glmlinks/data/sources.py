@@ -14,8 +14,9 @@ from glmlinks.data import columns as cols
 from glmlinks.data import formula as text
 from glmlinks.data.columns import Cleaned, Table
 from glmlinks.data.design import Design, design_of_columns
-from glmlinks.data.expressions import Expression, Scope
+from glmlinks.data.expressions import Expression
 from glmlinks.data.foreign import headers
+from glmlinks.data.scope import Scope
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import row_sum
 from glmlinks.numerics.parallel import parallel_map, row_slices
@@ -80,7 +81,7 @@ def from_formulas(given: Formulas, reserved: Sequence[str], scale_formula: str |
     """Read the formulas. `reserved` are the columns that options name, which ``.`` skips."""
     table = open_table(given.data)
     formulas = list(given.formula) if isinstance(given.formula, list | tuple) else [given.formula]
-    scope = Scope(table.names, len(table) if isinstance(table, Table) else None, given.namespace)
+    scope = Scope(table, given.namespace)
     responses, rights = [], []
     for formula in formulas:
         outcomes, right = text.split(formula, table.names)

@@ -6,15 +6,16 @@ results hold that text, so the names in `FUNCTIONS` and their meanings must stay
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import patsy.builtins
-import patsy.mgcv_cubic_splines
 from scipy.interpolate import BSpline
 
+from glmlinks.data.messages import check_choice
 from glmlinks.data.records import Records
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import add
@@ -44,6 +45,14 @@ class Argument:
                 lambda part: part.repeats(variables) @ function(evaluate(part)), add
             )
         )
+
+    def column_means(self, function: Callable[[Array], Array]) -> Array:
+        """The means of `function`'s columns over the individuals."""
+        evaluate, variables = self.evaluate, self.variables
+        sums = self.records.reduce(
+            lambda part: part.repeats(variables) @ np.asarray(function(evaluate(part))), add
+        )
+        return sums / self.total(lambda values: np.ones(len(values)))
 
     def mean(self) -> float:
         """The mean over the individuals."""
@@ -84,7 +93,8 @@ def _center(x: Argument) -> str:
 def _standardize(x: Argument, center: bool = True, rescale: bool = True, ddof: int = 0) -> str:
     mean = x.mean()
     variance = x.total(lambda values: (values - mean) ** 2) / (x.total(np.ones_like) - ddof)
-    return f"(_ - {mean * center!r}) / {variance**0.5 if rescale and variance else 1.0!r}"
+    spread = variance**0.5 if rescale and variance else 1.0
+    return f"(_ - {mean if center else 0.0!r}) / {spread!r}"
 
 
 def _poly(x: Argument, degree: int = 1, raw: bool = False) -> str:
@@ -152,21 +162,56 @@ def _bspline(x: Any, knots: Sequence[float], degree: int) -> Array:
     return BSpline(knots, np.eye(len(knots) - degree - 1), degree)(np.asarray(x, dtype=float))
 
 
-def _cubic(name: str) -> Callable[..., str]:
-    def learn(x: Argument, *arguments: Any, **options: Any) -> str:
-        spline = getattr(patsy.mgcv_cubic_splines, name.upper())()
-        explicit = "knots" in options and not isinstance(options.get("constraints"), str)
-        values = x.bounds() if explicit else x.whole("A spline without explicit knots")[0]
-        spline.memorize_chunk(np.asarray(values), *arguments, **options)
-        spline.memorize_finish()
-        low, *knots, high = spline._all_knots.tolist()
-        constraints = spline._constraints
-        return (
-            f"_{name}(_, knots={knots}, lower_bound={low}, upper_bound={high}, "
-            f"constraints={None if constraints is None else np.asarray(constraints).tolist()})"
-        )
+def _cubic(
+    name: str,
+    x: Argument,
+    df: int | None = None,
+    knots: Any = None,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+    constraints: Any = None,
+) -> str:
+    """Patsy's natural or cyclic cubic splines, with their knots and constraints written out."""
+    low, high = x.bounds()
+    low = low if lower_bound is None else float(lower_bound)
+    high = high if upper_bound is None else float(upper_bound)
+    if knots is None:
+        if df is None:
+            raise ValueError("give df or knots")
+        lost = 0 if constraints is None else len(np.atleast_2d(constraints))
+        count = df + lost - (1 if name == "cc" else 2)  # the ends of a cycle are one knot
+        values = np.unique(x.whole("A spline without explicit knots")[0])
+        values = values[(low <= values) & (values <= high)]
+        if count < 0 or not len(values):
+            raise ValueError("df is too small, or no value lies between the bounds")
+        knots = np.quantile(values, np.linspace(0, 1, count + 2)[1:-1])
+    inner = np.unique(np.asarray(knots, dtype=float)).tolist()
+    spline = functools.partial(
+        FUNCTIONS[f"_{name}"], knots=inner, lower_bound=low, upper_bound=high
+    )
+    matrix = _constraints(x, spline, constraints)
+    spline([low], df=df, constraints=matrix)  # patsy checks that these fit together
+    return f"_{name}(_, knots={inner}, lower_bound={low}, upper_bound={high}, constraints={matrix})"
 
-    return learn
+
+def _tensor(product: Argument, constraints: Any = None) -> str:
+    """Patsy's tensor product. The argument is the product of the bases, without constraints."""
+    matrix = _constraints(product, np.asarray, constraints)
+    return "_" if matrix is None else f"_te(_, constraints={matrix})"
+
+
+def _constraints(x: Argument, basis: Callable[[Array], Array], given: Any) -> Any:
+    if isinstance(given, str):
+        check_choice("constraints", given, ["center"])
+        given = x.column_means(basis)
+    return None if given is None else np.atleast_2d(given).tolist()
+
+
+def learner_for(function: Any) -> str | None:
+    """The name of our learner for one of patsy's own transforms, under whatever name."""
+    if function is None:
+        return None
+    return next((n for n in LEARNERS if getattr(patsy.builtins, n, None) is function), None)
 
 
 LEARNERS: dict[str, Callable[..., str]] = {
@@ -175,8 +220,9 @@ LEARNERS: dict[str, Callable[..., str]] = {
     "scale": _standardize,
     "poly": _poly,
     "bs": _bs,
-    "cr": _cubic("cr"),
-    "cc": _cubic("cc"),
+    "cr": functools.partial(_cubic, "cr"),
+    "cc": functools.partial(_cubic, "cc"),
+    "te": _tensor,
 }
 
 #: Calls that reduce a column to a number, which is then fixed at its value in the fit.
@@ -207,11 +253,15 @@ FUNCTIONS: dict[str, Any] = {
     "_bspline": _bspline,
     "_cr": patsy.builtins.cr,
     "_cc": patsy.builtins.cc,
+    "_te": patsy.builtins.te,
 }
+
+#: Calls that give a matrix, of which the learners pick columns.
+BASES = {"_orthonormal", "_bspline"}
 
 #: Calls whose result in a row is known to depend on that row alone.
 ROWWISE = {
     "Q",
     *FUNCTIONS,
-    *(f"np.{n}" for n, f in vars(np).items() if isinstance(f, np.ufunc)),
+    *(f"np.{n}" for n, f in vars(np).items() if isinstance(f, np.ufunc) and not f.signature),
 } - {"te"}

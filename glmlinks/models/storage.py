@@ -6,6 +6,7 @@ and fields appear under the names of `stored_names`, so they can move and be ren
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import importlib
@@ -26,14 +27,18 @@ from scipy import stats
 
 from glmlinks.data.columns import Table
 from glmlinks.data.dataset import Dataset
+from glmlinks.data.expressions import values_of
 from glmlinks.data.records import Records
 from glmlinks.data.specification import Specification
 from glmlinks.data.times import plain_zone, zone_of
+from glmlinks.data.witness import Witness
 from glmlinks.models.stored_names import ADDED, FORMAT, LINKS, RECORDED, RECORDS
 from glmlinks.numerics.parallel import serial_blas
 from glmlinks.numerics.random_variables import RandomVariable
 
 _STORABLE: dict[str, type[Storable]] = {}
+#: Fewer values than this may well be knots or levels, even if the data have as few rows.
+_FEWEST_ROWS = 30
 
 
 class Storable:
@@ -110,6 +115,8 @@ class Saved(Storable):
 
     def remove_data(self) -> None:
         """Drop the rows. Summaries, Wald tests and predictions for new data still work."""
+        if self.model.dataset.rows is not None:
+            _refuse_rows_in_formula(self.model.spec, self.model.dataset.sample.totals.rows)
         self._record_all()
         model = self.model.clone(Dataset(self.model.spec, self.model.dataset.dropped))
         self.__dict__ = vars(self._from_state(**{**self._state(), "model": model}))
@@ -223,7 +230,11 @@ def _taken_apart(value: Any) -> tuple[Any, ...]:
                 next((n for n, c in _STORABLE.items() if c is kind), kind),
                 value._state(),
             )
+        case Witness():
+            return "witness", value.typical
         case Dataset():
+            for expression in value.spec.expressions:
+                expression.require_unchanged()
             return "dataset", value.spec, value.dropped, _rows_of(value)
         case np.ndarray():
             return "objects", value.ravel().tolist(), value.shape
@@ -277,7 +288,45 @@ def _rows_of(dataset: Dataset) -> dict[str, Any] | None:
         "columns": dict(records.columns),
         "options": options,
         "gaps": dict(records.gaps),
+        # What is not a function of its own row may not come out the same a second time.
+        "values": {
+            code: values_of(value)
+            for (code, is_rowwise), value in records.evaluated.items()
+            if not is_rowwise
+        },
     }
+
+
+def _refuse_rows_in_formula(spec: Specification, rows: int) -> None:
+    for expression in spec.expressions:
+        finder = _RowFinder(max(rows, _FEWEST_ROWS))
+        # What cannot be pickled cannot reach a file either.
+        with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
+            finder.dump(expression.namespace)
+        if finder.found:
+            raise ValueError(
+                f"{expression.name} needs a {finder.found} with an entry for every row, so the "
+                "rows cannot be removed. Compute the term as a column of the data and use that."
+            )
+
+
+class _RowFinder(pickle.Pickler):
+    """Goes through all that a pickle would hold, in search of so many rows."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__(io.BytesIO())
+        self._rows, self.found = rows, ""
+
+    def persistent_id(self, value: Any) -> str | None:
+        if isinstance(value, types.ModuleType | types.FunctionType):
+            return "by name"
+        shape = (
+            (len(value),) if isinstance(value, list | tuple | dict) else getattr(value, "shape", ())
+        )
+        if isinstance(shape, tuple) and shape and shape[0] >= self._rows:
+            self.found = type(value).__name__
+            return "rows"
+        return None
 
 
 def _importable_pickle(value: Any) -> bytes:
@@ -322,7 +371,14 @@ def _record(name: str, stored: dict[str, Any]) -> Any:
 def _dataset(spec: Specification, dropped: dict[str, int], rows: dict[str, Any] | None) -> Dataset:
     if rows is None:
         return Dataset(spec, Counter(dropped))
-    records = Records(len(rows["index"]), rows["columns"], rows["options"], rows["gaps"])
+    records = Records(
+        len(rows["index"]),
+        rows["columns"],
+        rows["options"],
+        rows["gaps"],
+        index=rows["index"],
+        evaluated={(code, False): values for code, values in rows.get("values", {}).items()},
+    )
     return Dataset(
         spec,
         Counter(dropped),
@@ -353,6 +409,7 @@ _BUILDERS: dict[str, Any] = {
         **state
     ),
     "dataset": _dataset,
+    "witness": Witness,
     "tuple": tuple,
     "module": importlib.import_module,
     "categorical": pd.Categorical.from_codes,

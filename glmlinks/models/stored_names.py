@@ -25,7 +25,19 @@ def _fields(*unchanged: str, **renamed: str) -> dict[str, str]:
 
 #: Each kind of record: its class, and the attribute behind each stored field.
 RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
-    "expression": (Expression, _fields("name", "variables", "code", "namespace", "orders")),
+    "expression": (
+        Expression,
+        _fields(
+            "name",
+            "variables",
+            "code",
+            "namespace",
+            "orders",
+            "is_rowwise",
+            "keeps_types",
+            "witness",
+        ),
+    ),
     "factor": (Factor, _fields("expression", "levels", "width", "is_rowwise", "is_indicator")),
     "part": (Part, _fields("term", "factors", "contrasts", "start", "stop")),
     "design": (
@@ -60,7 +72,10 @@ RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
 }
 
 #: For each kind of record, the fields that earlier formats lack, with the value that they had.
-ADDED: dict[str, dict[str, Any]] = {"settings": {"clusters": "", "profiles": False}}
+ADDED: dict[str, dict[str, Any]] = {
+    "expression": {"is_rowwise": True, "keeps_types": False, "witness": None},
+    "settings": {"clusters": "", "profiles": False},
+}
 
 #: Each link: its class, and the attributes that are its arguments.
 LINKS: dict[str, tuple[Any, tuple[str, ...]]] = {
