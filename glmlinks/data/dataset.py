@@ -39,7 +39,7 @@ class Dataset:
     table : Table or None
         The user's data, for columns named later. A restored dataset has only its index.
     rebuild : callable, optional
-        Gives the dataset again without the rows that lack the given cluster labels.
+        Gives the dataset again from the "cluster" option and records that have its labels.
     """
 
     spec: Specification
@@ -47,7 +47,7 @@ class Dataset:
     rows: Sample | None = None
     records: Records | None = None
     table: Table | None = None
-    rebuild: Callable[[Any], Dataset] | None = None
+    rebuild: Callable[[Any, Records], Dataset] | None = None
 
     @property
     def sample(self) -> Sample:
@@ -57,6 +57,11 @@ class Dataset:
                 "This needs the rows of the fit, which were removed. Only the summary, the "
                 "estimates, Wald tests and predictions for new data remain."
             )
+        if isinstance(self.rows, Sample):
+            # Responses and weights are also read outside passes. Matrices cost too much to check.
+            for loan in self.rows.loans:
+                if loan.is_vector:
+                    loan.require_unchanged()
         return self.rows
 
     def require_in_memory(self, purpose: str) -> None:
@@ -120,11 +125,12 @@ class Dataset:
         records, table = self.records, self.table
         if isinstance(value, str):
             options = {column: key for key, column in self.spec.option_columns.items()}
-            own = {**{c: records.options[key] for c, key in options.items()}, **records.columns}
-            if value in own:
-                return Cleaned(own[value], records.gaps.get(value))
+            if value in records.columns:
+                return Cleaned(records.columns[value], records.gaps.get(value))
+            if value in options:
+                return Cleaned(records.options[options[value]], records.gaps.get(value))
             if value not in table:
-                known = dict.fromkeys([*table.names, *own])
+                known = dict.fromkeys([*table.names, *options, *records.columns])
                 raise ValueError(f"The data have no column {value!r}. {suggestion(value, known)}")
         elif not isinstance(value, pd.Series) and np.shape(value)[:1] == (records.size,):
             return Table(pd.DataFrame(index=self.index)).rowwise(option, value)
@@ -136,7 +142,7 @@ class Dataset:
         extra = {
             name: cols.labels(
                 value if isinstance(value, str) else name, *self.column(name, value)[:2]
-            )
+            ).copy()
             for name, value in labels.items()
         }
         return replace(self.sample, labels={**self.sample.labels, **extra})
@@ -147,12 +153,13 @@ class Dataset:
             raise ValueError(
                 "Some cluster labels are missing. Drop those rows and build the model again."
             )
-        if not isinstance(cluster, str | pd.Series):
-            assert self.table is not None and self.records is not None
-            if len(cluster) < len(self.table):
-                cluster = pd.Series(np.ravel(cluster), self.records.positions)
-                cluster = cluster.reindex(range(len(self.table))).array
-        return self.rebuild(cluster)
+        return self.rebuild(cluster, self.clustered_records(cluster))
+
+    def clustered_records(self, cluster: Any) -> Records:
+        """The records with the cluster labels among their options."""
+        assert self.records is not None
+        labels = self.labelled(cluster=cluster).labels["cluster"]
+        return replace(self.records, options={**self.records.options, "cluster": labels})
 
     def with_designs(
         self, names: Sequence[Sequence[str]], build: Callable[[Sample], Sequence[Array]]

@@ -1,7 +1,8 @@
 """Data held by Dask: stand-ins for a table, its records and its sample.
 
 A partition goes through the very code that a pandas frame does, anew in each pass, so a worker
-needs memory for a few partitions only. What comes back is small: sums, levels and triangles.
+needs memory for a few partitions only. What comes back is small: sums, levels, triangles and
+a miniature. Each pass also brings back `Moments`, which show whether it read the same data.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ import pandas as pd
 
 from glmlinks.data.columns import Table, sort_key
 from glmlinks.data.dataset import Dataset
+from glmlinks.data.moments import MeasuredTable, Moments, Reference
 from glmlinks.data.sample import Sample, Totals, miniature_size
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import add
@@ -42,18 +44,17 @@ class Partitioned:
 
     parts: Sequence[Any]
     steps: tuple[Step, ...]
+    reference: Reference
 
     def map(self, function: Step) -> Partitioned:
         """Transform each piece that has rows."""
-        return Partitioned(self.parts, (*self.steps, function))
+        return replace(self, steps=(*self.steps, function))
 
     def reduce(
         self, function: Step, combine: Any, units: bool = False, with_empty: bool = False
     ) -> Any:
         """Combine `function` of each piece, or of each of its blocks, on the workers."""
-        return self._tree(
-            functools.partial(_reduce_piece, function, combine), combine, with_empty
-        ).compute()
+        return self._pass(functools.partial(_reduce_piece, function, combine), combine, with_empty)
 
     def sum(self, function: Step, units: bool = False) -> Any:
         """Add up `function` of each block."""
@@ -65,8 +66,11 @@ class Partitioned:
         def sums(sample: Sample) -> pd.DataFrame:
             return pd.DataFrame(sample.sum_by(label, function), sample.labels[label].categories)
 
-        merged = self._tree(sums, lambda a, b: pd.concat([a, b]).groupby(level=0, sort=False).sum())
-        return _task(lambda frame: finish(frame.to_numpy()))(merged).compute()
+        return self._pass(
+            sums,
+            lambda a, b: pd.concat([a, b]).groupby(level=0, sort=False).sum(),
+            finish=lambda frame: finish(frame.to_numpy()),
+        )
 
     def split(self, label: str) -> dict[Any, Partitioned]:
         """The rows of each level of a label."""
@@ -79,7 +83,7 @@ class Partitioned:
     @functools.cached_property
     def totals(self) -> Totals:
         """See `Sample.totals`."""
-        return Totals(*self._tree(lambda sample: sample.totals, add).compute())
+        return Totals(*self._pass(lambda sample: sample.totals, add))
 
     @functools.cached_property
     def has_offsets(self) -> bool:
@@ -87,14 +91,13 @@ class Partitioned:
         return self._outline[0]
 
     @functools.cached_property
-    def thinned(self) -> Partitioned | None:
-        """A miniature, which is drawn from every piece and then kept on one worker."""
+    def thinned(self) -> Sample | None:
+        """A miniature from every piece. It is kept here, so it outlives any cluster."""
         _, rows, width = self._outline
         wanted = min(miniature_size(rows, width), _MOST_MINIATURE_CELLS // width)
         if rows < 4 * wanted:
             return None
-        pieces = self._tree(lambda s: _bare(s.thin(max(s.size * wanted // rows, 2))), _stack)
-        miniature = Partitioned([pieces.persist()], ())
+        miniature = self._pass(lambda s: _bare(s.thin(max(s.size * wanted // rows, 2))), _stack)
         vars(miniature)["thinned"] = None
         return miniature
 
@@ -121,14 +124,19 @@ class Partitioned:
             lambda a, b: (a[0], a[1] + b[1], a[2]),
         )
 
-    def _tree(self, function: Step, combine: Any, with_empty: bool = False) -> Any:
-        """Tasks that merge in a fixed order, so that the result does not depend on the workers."""
+    def _pass(
+        self, function: Step, combine: Any, with_empty: bool = False, finish: Step | None = None
+    ) -> Any:
+        """Merge in a fixed order, so that the result does not depend on the workers."""
         run = _task(functools.partial(_run, self.steps, function, with_empty))
         merge = _task(functools.partial(_merge, combine))
         tasks = [run(part) for part in self.parts]
         while len(tasks) > 1:
             tasks = [merge(*tasks[i : i + 8]) for i in range(0, len(tasks), 8)]
-        return tasks[0]
+        last = _task(functools.partial(_finish, finish))(tasks[0]) if finish else tasks[0]
+        result, moments = last.compute()
+        self.reference.require_same(moments)
+        return result
 
 
 class PartitionedDataset(Dataset):
@@ -147,6 +155,16 @@ class PartitionedDataset(Dataset):
             labels.values(), lambda table: (d := piece(table)) and d.labelled(**labels)
         )
 
+    def clustered_records(self, cluster: Any) -> Any:
+        """See `Dataset.clustered_records`."""
+        piece, to_records = self._piece(), self.records.steps
+
+        def read(table: Table) -> Any:
+            dataset = piece(table)
+            return dataset.clustered_records(cluster) if dataset else _follow(to_records, table)
+
+        return self.table.pieces([cluster], read)
+
     def per_row(self, function: Callable[[Dataset], Any], names: Sequence[str]) -> Any:
         """A lazy Series or DataFrame."""
         piece = self._piece()
@@ -163,11 +181,11 @@ class PartitionedDataset(Dataset):
 
     def _piece(self) -> Callable[[Table], Dataset | None]:
         """From a partition to its own dataset."""
-        spec, to_records = self.spec, self.records.steps[1:]
+        spec, to_records = self.spec, self.records.steps
         to_sample = self.rows.steps[len(self.records.steps) :]
         # A sample that was labelled has been read as one step, from the table itself.
         is_labelled = self.rows.steps[: len(self.records.steps)] != self.records.steps
-        from_table = self.rows.steps[1:]
+        from_table = self.rows.steps
 
         def piece(table: Table) -> Dataset | None:
             records = _follow(to_records, table)
@@ -188,6 +206,7 @@ class PartitionedTable:
         self.frame, self._header = frame, Table(frame._meta)
         self.names, self.column_names = self._header.names, self._header.column_names
         self._used: set[str] = set()
+        self._reference = Reference()
 
     def require_column(self, option: str, value: Any) -> None:
         """Refuse a row-wise value that is not a column's name."""
@@ -213,7 +232,7 @@ class PartitionedTable:
         """`reader` of each partition, with these columns and all that were read before."""
         self._used.update(name.strip() for name in names)
         columns = [label for label in self.frame.columns if str(label).strip() in self._used]
-        return Partitioned(self.frame[columns].to_delayed(), (Table, reader))
+        return Partitioned(self.frame[columns].to_delayed(), (reader,), self._reference)
 
 
 def lazy_per_row(data: Any, function: Callable[[pd.DataFrame], Any], names: Sequence[str]) -> Any:
@@ -236,24 +255,31 @@ def _task(function: Any) -> Any:
 
 def _follow(steps: Sequence[Step], piece: Any) -> Any:
     for step in steps:
-        if piece is None or (not isinstance(piece, pd.DataFrame | Table) and not piece.size):
+        if piece is None or (not isinstance(piece, Table) and not piece.size):
             break
         piece = step(piece)
     return piece
 
 
 def _run(steps: Sequence[Step], function: Step, with_empty: bool, part: Any) -> Any:
-    piece = _follow(steps, part)
-    return function(piece) if piece is not None and (piece.size or with_empty) else None
+    table = MeasuredTable(part)
+    piece = _follow(steps, table)
+    has_result = piece is not None and (piece.size or with_empty)
+    return function(piece) if has_result else None, table.moments()
+
+
+def _finish(finish: Step, merged: tuple[Any, Moments]) -> tuple[Any, Moments]:
+    return finish(merged[0]), merged[1]
 
 
 def _reduce_piece(function: Step, combine: Any, piece: Any) -> Any:
     return piece.reduce(function, combine)
 
 
-def _merge(combine: Any, *results: Any) -> Any:
-    present = [result for result in results if result is not None]
-    return functools.reduce(combine, present) if present else None
+def _merge(combine: Any, *parts: tuple[Any, Moments]) -> tuple[Any, Moments]:
+    present = [result for result, _ in parts if result is not None]
+    moments = functools.reduce(Moments.merge, (moments for _, moments in parts))
+    return functools.reduce(combine, present) if present else None, moments
 
 
 def _rows_labelled(label: str, level: Any, sample: Sample) -> Sample:

@@ -68,9 +68,9 @@ class _Freezer(ast.NodeTransformer):
         if syntax.quoted(node) is not None:
             return node
         self.generic_visit(node)
-        if not syntax.variables(node):
-            return node
         name = syntax.called(node)
+        if name == "I" or not syntax.variables(node):
+            return node
         if name in transforms.AGGREGATES:
             return self.aggregate(name, node)
         function = self.callers_function(node.func)

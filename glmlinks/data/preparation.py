@@ -12,6 +12,7 @@ import numpy as np
 from statsmodels.tools.sm_exceptions import CollinearityWarning
 
 from glmlinks.data import sources
+from glmlinks.data.borrowing import loans_of, secured, with_column
 from glmlinks.data.columns import Table, labels, tidy
 from glmlinks.data.dataset import Dataset, conditioned
 from glmlinks.data.design import Design, design_of_terms
@@ -79,7 +80,8 @@ def prepare(
         source = sources.from_arrays(
             endog, exog, layout.most > 1 and "groups" not in options, layout.scale
         )
-    dataset = _learn(_check_outcomes(source, layout, "trials" in options), layout, options)
+    source = _check_outcomes(source, layout, "trials" in options)
+    dataset = _learn(source, layout, options, _read(source, layout, options))
     if aliased := aliased_columns(dataset.spec):
         warn(
             f"Left out {listing(aliased, quote=False)}: in the rows used, each is constant or a "
@@ -175,13 +177,21 @@ def _check_endogeneity(source: Source, layout: Layout) -> None:
         )
 
 
-def _learn(source: Source, layout: Layout, options: Mapping[str, Any]) -> Dataset:
+def _offset_keys(source: Source) -> list[str]:
     names = [name for name, _ in source.responses]
-    offsets = by_outcome("offset", options.get("offset"), names)
-    keys = [f"offset of {name}" if len(names) > 1 else "offset" for name in names]
-    rowwise = {key: value for key, value in zip(keys, offsets, strict=True) if value is not None}
-    rowwise |= {name: options[name] for name in _ROWWISE if name in options}
-    records = _read(source, layout, rowwise, options)
+    return [f"offset of {name}" for name in names] if len(names) > 1 else ["offset"]
+
+
+def _rowwise(source: Source, options: Mapping[str, Any]) -> dict[str, Any]:
+    offsets = by_outcome("offset", options.get("offset"), [name for name, _ in source.responses])
+    given = zip(_offset_keys(source), offsets, strict=True)
+    rowwise = {key: value for key, value in given if value is not None}
+    return rowwise | {name: options[name] for name in _ROWWISE if name in options}
+
+
+def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: Records) -> Dataset:
+    names = [name for name, _ in source.responses]
+    keys, rowwise = _offset_keys(source), _rowwise(source, options)
     _require_rows(records)
 
     successes = by_outcome("success", options.get("success"), names)
@@ -220,22 +230,33 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any]) -> Datase
         _outcome_levels(records) if "outcome" in options else (),
     )
     sample = records.map(functools.partial(spec.sample, matrices=source.matrices))
+    if isinstance(records, Records) and records.positions is None:
+        responses = [name for outcome in outcomes for name in outcome.variables]
+        loans = [*loans_of(records.columns, responses), *loans_of(records.options, records.options)]
+        sample = replace(sample, loans=(*source.loans, *loans))
     spec, sample = conditioned(spec, sample)
     if not spec.coefficient_names:
         raise ValueError(
             "The model has no coefficient to estimate. Write 'y ~ 1' for an intercept."
         )
 
-    def rebuild(cluster: Any) -> Dataset:
-        return _learn(source, layout, {**options, "cluster": cluster})
+    @serial_blas
+    def rebuild(cluster: Any, labelled: Records) -> Dataset:
+        for expression in spec.expressions:
+            expression.require_unchanged()
+        kept = labelled.map(functools.partial(_with_cluster_label, options["missing"]))
+        return _learn(source, layout, {**options, "cluster": cluster}, kept)
 
     kind = getattr(source.table, "dataset_class", Dataset)
     return kind(spec, dropped, sample, records, source.table, rebuild)
 
 
-def _read(
-    source: Source, layout: Layout, rowwise: Mapping[str, Any], options: Mapping[str, Any]
-) -> Records:
+def _with_cluster_label(missing: str, records: Records) -> Records:
+    return records.without_missing({"cluster": records.options["cluster"].codes < 0}, missing)
+
+
+def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records:
+    rowwise = _rowwise(source, options)
     by_equation = [source.expressions(k) for k in range(len(source.sides))]
     responses = [list(parts) for _, parts in source.responses]
     everything = [expression for group in responses + by_equation for expression in group]
@@ -257,9 +278,9 @@ def _read(
             optional=optional,
         )
 
-    return source.table.read(
-        read, variables, {**rowwise, **({} if subset is None else {"subset": subset})}
-    )
+    named = rowwise if subset is None else {**rowwise, "subset": subset}
+    records = source.table.read(read, variables, named)
+    return secured(records, source.views) if isinstance(records, Records) else records
 
 
 def _require_rows(records: Records) -> Any:
@@ -278,7 +299,7 @@ def _outcome_levels(records: Records) -> tuple[Any, ...]:
 
 def _count_trials(outcome: Outcome, records: Records) -> Records:
     trials = np.add(*outcome.counts(records))
-    records = replace(records, options={**records.options, "trials": trials})
+    records = replace(records, options=with_column(records.options, "trials", trials))
     return records.keep(trials > 0, "with no trials")
 
 

@@ -91,6 +91,20 @@ class Records:
             index=self.index,
         )
 
+    def without_missing(self, absent: Mapping[str, Array], missing: str) -> Records:
+        """Leave out the rows in which any of the masks says that its column is missing."""
+        counts = {name: int(count) for name, mask in absent.items() if (count := mask.sum())}
+        if not counts:
+            return self
+        if missing != "drop":
+            raise ValueError(
+                f"Values are missing in {listing(counts, 6, quote=False)}. "
+                "Fill them in, or pass missing='drop'."
+            )
+        kept = self.keep(~np.logical_or.reduce(list(absent.values())), _MISSING)
+        kept.dropped.update({f"{_MISSING} in {name}": count for name, count in counts.items()})
+        return kept
+
     def incomplete(self, names: Iterable[str]) -> Array | None:
         """The rows in which any of the named columns was missing."""
         return _any([self.gaps.get(name) for name in names])
@@ -116,13 +130,7 @@ def gather(
     everything, optional = {**columns, **options}, set(optional)
     chosen = np.ones(len(index), dtype=bool) if subset is None else subset
     absent = {name: c.missing for name, c in everything.items() if c.missing is not None}
-    required = {name: mask for name, mask in absent.items() if name not in optional}
-    counts = {name: count for name, mask in required.items() if (count := np.sum(mask & chosen))}
-    if counts and missing != "drop":
-        raise ValueError(
-            f"Values are missing in {listing(counts, 6, quote=False)}. "
-            "Fill them in, or pass missing='drop'."
-        )
+    required = {name: mask[chosen] for name, mask in absent.items() if name not in optional}
     records = Records(
         len(index),
         {name: column.values for name, column in columns.items()},
@@ -130,12 +138,7 @@ def gather(
         {name: mask for name, mask in absent.items() if name in optional},
         index=index,
     ).keep(chosen, "outside the subset")
-    if counts:
-        lost = np.logical_or.reduce(list(required.values()))[chosen]
-        records = records.keep(~lost, _MISSING)
-        records.dropped.update(
-            {f"{_MISSING} in {name}": int(count) for name, count in counts.items()}
-        )
+    records = records.without_missing(required, missing)
     rows = slice(None) if records.positions is None else records.positions
     for name, column in everything.items():
         if column.infinite is not None and column.infinite[rows].any():

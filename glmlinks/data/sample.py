@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+from glmlinks.data.borrowing import Loan
 from glmlinks.data.columns import Column, Selected
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.hashing import row_keys
@@ -70,6 +71,8 @@ class Sample:
         Categoricals such as "groups", which makes the group the unit, and "cluster".
     own_columns : tuple of mapping
         Each equation's variables, if they differ because the rows came from long data.
+    loans : tuple of Loan
+        The arrays among these that are still the user's own. Each pass checks them.
     """
 
     size: int
@@ -84,6 +87,7 @@ class Sample:
     columns: Mapping[str, Column] = field(default_factory=dict)
     labels: Mapping[str, Column] = field(default_factory=dict)
     own_columns: tuple[Mapping[str, Column], ...] = ()
+    loans: tuple[Loan, ...] = ()
 
     def columns_of(self, equation: int) -> Mapping[str, Column]:
         """The variables as one equation sees them."""
@@ -167,6 +171,14 @@ class Sample:
 
     def take(self, rows: slice | Array) -> Sample:
         """Some of the rows, by a slice or by their positions."""
+        self._require_unchanged()
+        return self._cut(rows)
+
+    def _require_unchanged(self) -> None:
+        for loan in self.loans:
+            loan.require_unchanged()
+
+    def _cut(self, rows: slice | Array) -> Sample:
         cut: dict[int, Any] = {id(None): None}  # equations can share one matrix
 
         def of(values: Any) -> Any:
@@ -201,6 +213,7 @@ class Sample:
             self.is_binary,
             self.frequency,
             self.sampling,
+            loans=self.loans,
         )
 
     def map(self, function: Callable[[Sample], Sample]) -> Sample:
@@ -209,17 +222,19 @@ class Sample:
 
     def each(self, function: Callable[[Sample], Any], units: bool = False) -> Iterator[Any]:
         """`function` of each block, in order. With `units`, blocks hold whole groups."""
+        self._require_unchanged()
         if units and "groups" in self.labels:
             if self._only_block is not None:
                 return parallel_map(function, [self._only_block])
-            return parallel_map(lambda rows: function(self.take(rows)), self._group_rows)
+            return parallel_map(lambda rows: function(self._cut(rows)), self._group_rows)
         return parallel_map(function, self._blocks or [self])
 
     def unit_blocks(self, size: int) -> Iterator[Sample]:
         """Blocks of whole units, of about `size` rows, one after another."""
         has_groups = "groups" in self.labels
+        self._require_unchanged()
         return map(
-            self.take, self._whole_groups(size) if has_groups else row_slices(self.size, size)
+            self._cut, self._whole_groups(size) if has_groups else row_slices(self.size, size)
         )
 
     def reduce(self, function: Callable[[Sample], Any], combine: Any, units: bool = False) -> Any:
@@ -258,9 +273,10 @@ class Sample:
 
     def split(self, label: str) -> dict[Any, Sample]:
         """The rows of each level of a label."""
+        self._require_unchanged()
         values = self.labels[label]
         rows = pd.Series(values.codes).groupby(values.codes).indices
-        return {values.categories[code]: self.take(rows[code]) for code in rows if code >= 0}
+        return {values.categories[code]: self._cut(rows[code]) for code in rows if code >= 0}
 
     @property
     def _block_size(self) -> int:
@@ -270,7 +286,7 @@ class Sample:
     @functools.cached_property
     def _blocks(self) -> list[Sample]:
         slices = row_slices(self.size, self._block_size)
-        return [self.take(rows) for rows in slices] if len(slices) > 1 else []
+        return [self._cut(rows) for rows in slices] if len(slices) > 1 else []
 
     @functools.cached_property
     def _group_rows(self) -> list[slice | Array]:
@@ -278,7 +294,7 @@ class Sample:
 
     @functools.cached_property
     def _only_block(self) -> Sample | None:
-        return self.take(self._group_rows[0]) if len(self._group_rows) == 1 else None
+        return self._cut(self._group_rows[0]) if len(self._group_rows) == 1 else None
 
     def _whole_groups(self, size: int) -> list[slice | Array]:
         codes = self.labels["groups"].codes

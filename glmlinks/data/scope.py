@@ -121,11 +121,16 @@ class Scope:
         """Whether a node, such as ``frame['x'].mean()``, takes something out of an object."""
         if not isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
             return False
-        functions = {id(n.func) for n in ast.walk(node) if isinstance(n, ast.Call)}
-        names = {n.id for n in syntax.names(node) if id(n) not in functions}
-        if syntax.variables(node) or names & (self._columns.keys() | self._local):
-            return False
-        values = [self._namespace[name] for name in names if name in self._namespace]
+        values, functions = [], set()
+        for part in ast.walk(node):  # which comes to a call before its function
+            if syntax.quoted(part) is not None:
+                return False
+            if isinstance(part, ast.Call):
+                functions.add(id(part.func))
+            elif isinstance(part, ast.Name) and id(part) not in functions:
+                if part.id in self._columns or part.id in self._local:
+                    return False
+                values.append(self._namespace.get(part.id))
         return any(map(_holds_data, values)) and not any(map(self._has_a_value_per_row, values))
 
     def _computed(self, node: ast.AST, place: _Place) -> ast.AST:

@@ -12,14 +12,14 @@ import pandas as pd
 
 from glmlinks.data import columns as cols
 from glmlinks.data import formula as text
+from glmlinks.data.borrowing import MOST_COPIED, Loan, blocks_of, checksums
 from glmlinks.data.columns import Cleaned, Table
 from glmlinks.data.design import Design, design_of_columns
 from glmlinks.data.expressions import Expression
 from glmlinks.data.foreign import headers
 from glmlinks.data.scope import Scope
 from glmlinks.numerics import Array
-from glmlinks.numerics.linalg import row_sum
-from glmlinks.numerics.parallel import parallel_map, row_slices
+from glmlinks.numerics.parallel import parallel_map
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,10 @@ class Source:
         Ready design matrices for all rows, if there are any.
     formula : str
         Empty for arrays.
+    loans : list of Loan
+        Of the matrices that are the user's own.
+    views : dict
+        The loan of each variable that is a column of such a matrix.
     """
 
     table: Any
@@ -59,6 +63,8 @@ class Source:
     vectors: dict[str, Cleaned] = field(default_factory=dict)
     matrices: list[Array] = field(default_factory=list)
     formula: str = ""
+    loans: list[Loan] = field(default_factory=list)
+    views: dict[str, Loan] = field(default_factory=dict)
 
     def expressions(self, equation: int) -> list[Expression]:
         """The factors of one equation."""
@@ -172,11 +178,14 @@ def from_arrays(endog: Any, exog: Any, several: bool, scale_exog: Any = None) ->
                 return name
         return None
 
-    designs, matrices = [], []
+    designs, matrices, loans, views = [], [], [], dict[str, Loan]()
     owners = [name for name, _ in responses][: len(exogs)]
     scales = [] if scale_exog is None else [("scale", scale_exog)]
     for owner, values in [*zip(owners, exogs, strict=True), *scales]:
-        matrix, columns, constant = read_matrix(_aligned(table, "exog", values))
+        matrix = _as_matrix(_aligned(table, "exog", values))
+        is_small = matrix.size <= MOST_COPIED
+        matrix = matrix.copy(order="K") if is_small else matrix
+        columns, constant, sums = _inspect(matrix)
         count = iter(range(1, len(columns) + 1))
         labels = _column_names(values) or [
             "const" if j == constant else f"{'z' if owner == 'scale' else 'x'}{next(count)}"
@@ -190,6 +199,9 @@ def from_arrays(endog: Any, exog: Any, several: bool, scale_exog: Any = None) ->
         ]
         designs.append(design_of_columns(labels, own))
         matrices.append(matrix)
+        if not is_small:
+            loans.append(Loan("the scale's matrix" if owner == "scale" else "exog", matrix, sums))
+            views |= {name: loans[-1] for name in own if name and name not in variables}
     copies = len(responses) - len(exogs)
     return Source(
         table,
@@ -198,6 +210,8 @@ def from_arrays(endog: Any, exog: Any, several: bool, scale_exog: Any = None) ->
         {},
         vectors,
         matrices[:1] * copies + matrices,
+        loans=loans,
+        views=views,
     )
 
 
@@ -209,6 +223,11 @@ def split_matrices(exog: Any) -> list[Any]:
 
 def read_matrix(given: Any) -> tuple[Array, list[Cleaned], int | None]:
     """A matrix of floats, uncopied if it is one; its columns; and which of them is all ones."""
+    matrix = _as_matrix(given)
+    return matrix, *_inspect(matrix)[:2]
+
+
+def _as_matrix(given: Any) -> Array:
     if np.ndim(given) not in (1, 2):
         raise ValueError("exog must be a dense matrix with a row for each observation.")
     kinds = given.dtypes if isinstance(given, pd.DataFrame) else [np.asarray(given).dtype]
@@ -218,18 +237,21 @@ def read_matrix(given: Any) -> tuple[Array, list[Cleaned], int | None]:
         frame = pd.DataFrame(given)
         given = np.array([_floats(label, column) for label, column in frame.items()]).T
     matrix = np.asarray(given, dtype=float)
-    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+def _inspect(matrix: Array) -> tuple[list[Cleaned], int | None, list[Array]]:
+    """In one pass: the columns, which of them is all ones, and the checksums."""
     candidates = np.flatnonzero((matrix[:: len(matrix) // 50 + 1] == 1).all(axis=0))
 
-    def inspect(rows: slice) -> Array:
+    def inspect(rows: slice) -> tuple[Array, bool, list[bool]]:
         block = matrix[rows]
-        is_finite = np.isfinite(row_sum(np.ones(len(block)), block)).all()
-        return np.array([*((block[:, j] == 1).all() for j in candidates), is_finite])
+        return *checksums(block), [(block[:, j] == 1).all() for j in candidates]
 
-    slices = row_slices(len(matrix), 2**19 // max(matrix.shape[1], 1))
-    *is_one, is_finite = np.all(list(parallel_map(inspect, slices)), axis=0)
-    columns = [Cleaned(column) if is_finite else cols.clean(column) for column in matrix.T]
-    return matrix, columns, next((int(j) for j in candidates[np.array(is_one, dtype=bool)]), None)
+    sums, are_finite, are_ones = zip(*parallel_map(inspect, blocks_of(matrix)), strict=True)
+    columns = [Cleaned(column) if all(are_finite) else cols.clean(column) for column in matrix.T]
+    constant = next((int(j) for j in candidates[np.all(are_ones, axis=0)]), None)
+    return columns, constant, list(sums)
 
 
 def _floats(label: Any, column: pd.Series) -> Array:

@@ -68,11 +68,11 @@ def _trial(function: Function, columns: dict[str, Column]) -> Trial | None:
 
 def _typical(column: Column) -> Any:
     """The common values of a column; or, for numbers that vary, the means of its slices."""
-    counts = pd.Series(column).value_counts()
-    if cols.is_number(column) and len(counts) > _MOST_TYPICAL:
-        slices = np.array_split(np.sort(column), min(_MOST_TYPICAL, len(column) // _FEWEST_ALIKE))
-        return np.array([part.mean() for part in slices]).astype(column.dtype)
-    common = counts.index[counts >= _FEWEST_ALIKE][:_MOST_TYPICAL]
-    series = pd.Series(column)
-    values = column[np.flatnonzero(series.isin(common) & ~series.duplicated())]
+    codes, found = pd.factorize(column)
+    if cols.is_number(column) and len(found) > _MOST_TYPICAL:
+        count = min(_MOST_TYPICAL, len(column) // _FEWEST_ALIKE)
+        slices = np.sort(column)[: len(column) // count * count].reshape(count, -1)
+        return slices.mean(axis=1).astype(column.dtype)
+    is_common = np.bincount(codes[codes >= 0], minlength=len(found)) >= _FEWEST_ALIKE
+    values = found[is_common][:_MOST_TYPICAL]
     return values.remove_unused_categories() if isinstance(values, pd.Categorical) else values

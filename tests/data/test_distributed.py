@@ -87,7 +87,7 @@ def test_a_worker_may_be_lost_in_mid_fit(cluster, tmp_path):
 
     with cluster.as_current(), dask.config.set(scheduler="distributed"):
         model = gl.probit("y ~ x + g", partitioned(load=load))
-        model._pilots  # noqa: B018  (so that the worker dies holding the miniature)
+        model._pilots  # noqa: B018  (so that the worker dies in the fit itself)
         armed.touch()
         close(model.fit().params, gl.probit("y ~ x + g", DATA).fit().params, 1e-8)
     assert not armed.exists()
@@ -151,3 +151,54 @@ def test_what_needs_all_rows_says_so():
     ):
         with pytest.raises(ValueError, match="Dask"):
             call()
+
+
+def test_a_model_outlives_its_client():
+    options = {"n_workers": 1, "processes": False, "dashboard_address": None, "silence_logs": 50}
+    with Client(**options), dask.config.set(scheduler="distributed"):
+        model = gl.logit("y ~ x + g", partitioned())
+        first = model.fit()
+    assert model.dataset.sample.thinned is not None
+    close(model.fit().params, first.params)
+    close(model.clone(link="probit").fit().params, gl.probit("y ~ x + g", DATA).fit().params)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda part: part[1:], "rows"),
+        (lambda part: part.assign(x=part["x"].to_numpy()[::-1]), "'x'"),
+        (lambda part: part.assign(x=part["x"].mask(part.index == 7001, 0.0)), "'x'"),
+        (lambda part: part.assign(g=part["g"].replace("a", "b")), "'g'"),
+        (lambda part: part.assign(cluster=part["cluster"] // 2), "'cluster'"),
+    ],
+)
+def test_partitions_that_change_are_refused(edit, message):
+    edits = []
+    data = partitioned(load=lambda part: edits[0](part) if edits else part)
+    results = gl.logit("y ~ x + g", data).fit(cov_type="cluster", cov_kwds={"groups": "cluster"})
+    edits.append(edit)
+    with pytest.raises(ValueError, match=f"not the same.*{message}"):
+        results.get_margeff()
+
+
+def test_partitions_may_come_in_any_order_but_not_at_random():
+    shuffled = partitioned(load=lambda part: part.sample(frac=1))
+    close(gl.logit("y ~ x + g", shuffled).fit().params, gl.logit("y ~ x + g", DATA).fit().params)
+    noisy = partitioned(load=lambda part: part.assign(x=np.random.default_rng().random(len(part))))
+    with pytest.raises(ValueError, match="persist"):
+        gl.logit("y ~ x", noisy)
+
+
+def test_an_ordered_response_whose_first_partition_has_one_level():
+    data = DATA.sort_values("y", ignore_index=True)
+    labels = pd.Categorical.from_codes(data["y"], ["low", "high"], ordered=True)
+    ours = gl.logit("y ~ x", partitioned(data.assign(y=labels))).fit()
+    close(ours.params, gl.logit("y ~ x", data).fit().params)
+
+
+def test_the_index_is_a_variable_and_a_callers_series_is_refused():
+    data = partitioned(DATA.set_index("wave"))
+    close(gl.logit("y ~ x + wave", data).fit().params, gl.logit("y ~ x + wave", DATA).fit().params)
+    with pytest.raises(ValueError, match="must be the name of a column"):
+        gl.logit("y ~ I(x * DATA['z'])", data)
