@@ -24,6 +24,7 @@ from glmlinks.inference.selection import successes_of
 from glmlinks.inference.uncertainty import IDENTITY, LOG, Scale
 from glmlinks.inference.variables import Variables, settings
 from glmlinks.numerics import Array
+from glmlinks.numerics.parallel import serial_blas
 
 _MEASURES = {
     "difference": ("Risk difference", "{} - {}"),
@@ -80,6 +81,7 @@ class Reports(Questions):
         frame = task.of_data(data)
         return frame if spec.formula or isinstance(data, pd.DataFrame) else frame.to_numpy()
 
+    @serial_blas
     def get_prediction(
         self,
         data: Any = None,
@@ -131,6 +133,7 @@ class Reports(Questions):
         numbers = self._pooled(question, means, q.LOG_ODDS if is_probability else IDENTITY)
         return self._table(question, risks.labels, numbers, title, None)
 
+    @serial_blas
     def get_margeff(
         self,
         at: str = "overall",
@@ -200,6 +203,7 @@ class Reports(Questions):
         )
         return self._table(question, effects.labels, numbers, title, 0.0)
 
+    @serial_blas
     def contrast(
         self,
         values: Mapping[str, Any],
