@@ -392,7 +392,8 @@ def _index(values: Any, name: Any, dtype: str) -> pd.Index:
     if len(values) and dtype.startswith("datetime64") and "," in dtype:
         # Format 1 names the zone as it printed, which pandas cannot always read.
         unit = dtype.removeprefix("datetime64[").partition(",")[0]
-        return pd.DatetimeIndex(values, name=name).as_unit(unit)
+        index = pd.DatetimeIndex(values, name=name).as_unit(unit)
+        return index.tz_convert(zone_of(plain_zone(index.tz)))
     return pd.Index(values, name=name, dtype=dtype, tupleize_cols=False)
 
 
