@@ -136,14 +136,15 @@ class Scope:
     def _computed(self, node: ast.AST, place: _Place) -> ast.AST:
         """Take the value now, so that the object that it came from is neither kept nor followed."""
         source, theirs = ast.unparse(node), syntax.used_by(node, self._namespace)
-        if any(n.id in transforms.LEARNERS and n.id not in theirs for n in syntax.names(node)):
+        if any(n.id in transforms.LEARNERS for n in syntax.names(node)):
             return self._rewrite_children(node, place)
         try:
             value = eval(source, {**transforms.FUNCTIONS, **theirs})
         except Exception:  # the expression as a whole will fail too, with a better message
             return self._rewrite_children(node, place)
         if self._is_vector(value, place):
-            if isinstance(node, ast.Call):
+            # What works row by row is kept as a function, so that effects can go through it.
+            if isinstance(node, ast.Call) and ast.unparse(node.func) in transforms.ROWWISE:
                 within = self._rewrite_children(syntax.parse(source), place)
                 if syntax.variables(within):
                     return within

@@ -53,6 +53,11 @@ def test_a_series_in_a_term_is_matched_by_its_labels(term):
     close(column(term, part), (part["x"] * part["z"]).dropna())
 
 
+def test_what_is_computed_from_a_whole_frame_includes_the_rows_left_out():
+    data = DATA.assign(y=DATA["y"].mask(DATA["n"] == 2))
+    close(column("frame['x'].rank()", data, frame=data), DATA["x"].rank()[DATA["n"] > 2])
+
+
 def test_a_series_for_some_rows_fills_those():
     data = SHUFFLED.assign(x=SHUFFLED["x"].mask(SHUFFLED["n"] == 2))
     imputed = DATA["z"][DATA["n"] == 2]
