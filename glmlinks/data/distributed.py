@@ -265,7 +265,7 @@ def _run(steps: Sequence[Step], function: Step, with_empty: bool, part: Any) -> 
     table = MeasuredTable(part)
     piece = _follow(steps, table)
     has_result = piece is not None and (piece.size or with_empty)
-    return function(piece) if has_result else None, table.moments()
+    return function(piece) if has_result else None, table.moments
 
 
 def _finish(finish: Step, merged: tuple[Any, Moments]) -> tuple[Any, Moments]:

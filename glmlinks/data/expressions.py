@@ -62,7 +62,7 @@ class Expression:
         """Whether it makes a comparison."""
         return bool(_COMPARES.search(self.code))
 
-    @property
+    @functools.cached_property
     def is_arithmetic(self) -> bool:
         """Whether it calls only functions that are known to work row by row."""
         is_plain = all(v is np or pd.api.types.is_scalar(v) for v in self.namespace.values())

@@ -47,9 +47,10 @@ def headers(data: Any) -> list[str]:
 
 def to_column(values: Any) -> Any:
     """A column in a form that pandas reads faithfully. Most are in one already."""
-    if _library(values) == "polars":
+    library = _library(values)
+    if library == "polars":
         return _from_polars(values)
-    if _library(values) == "pyarrow":
+    if library == "pyarrow":
         return _from_arrow(values).array
     if isinstance(values, list | tuple) and any(value is None for value in values):
         return np.array(values, dtype=object)  # pandas would round integers to floats

@@ -36,7 +36,7 @@ def _frozen(expression: Expression, records: Records) -> Expression:
     if expression.compares or ".cat." in expression.code:
         orders = records.reduce(functools.partial(_orders, expression.variables), _fuller)
         expression = replace(expression, orders=orders)
-    if "(" not in expression.name:
+    if expression.is_arithmetic:
         return expression
     freezer = _Freezer(expression, records)
     return freezer.part(freezer.visit(syntax.parse(expression.code)), expression.variables)
@@ -69,7 +69,7 @@ class _Freezer(ast.NodeTransformer):
             return node
         self.generic_visit(node)
         name = syntax.called(node)
-        if name == "I" or not syntax.variables(node):
+        if not syntax.variables(node):
             return node
         if name in transforms.AGGREGATES:
             return self.aggregate(name, node)

@@ -34,31 +34,24 @@ class Moments:
 
 
 class MeasuredTable(Table):
-    """A partition that remembers the columns that were read from it. The first is the outcome."""
+    """A partition that sums each column that is read from it. The first is the outcome."""
 
     def __init__(self, data: Any) -> None:
         super().__init__(data)
-        self._read: dict[str, Cleaned] = {}
+        self.moments = Moments(len(self), {})
+        self._weights: Array | None = None
 
     def column(self, name: str) -> Cleaned:
         """See `Table.column`."""
-        if name not in self._read:
-            self._read[name] = super().column(name)
-        return self._read[name]
-
-    @np.errstate(all="ignore")
-    def moments(self) -> Moments:
-        """Of the columns that were read."""
-        sums, weights = {}, None
-        for name, column in self._read.items():
-            values = _as_numbers(column)
-            if weights is None:
-                # Weights that follow the outcome show when values have moved between rows.
-                weights = 1 + 1 / (np.pi + np.abs(values))
-            total = values @ weights
-            typical = np.abs(values[:: len(values) // 64 + 1]).max(initial=0)
-            sums[name] = np.array([total, 1e-12 * (abs(total) + len(values) * typical)])
-        return Moments(len(self), sums)
+        column = super().column(name)
+        values = _as_numbers(column)
+        if self._weights is None:
+            # Weights that follow the outcome show when values have moved between rows.
+            self._weights = 1 + 1 / (np.pi + np.abs(values))
+        total = values @ self._weights
+        typical = np.abs(values[:: len(values) // 64 + 1]).max(initial=0)
+        self.moments.sums[name] = np.array([total, 1e-12 * (abs(total) + len(values) * typical)])
+        return column
 
 
 class Reference:

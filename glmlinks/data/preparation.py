@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from statsmodels.tools.sm_exceptions import CollinearityWarning
@@ -22,7 +23,7 @@ from glmlinks.data.records import Records, describe_dropped, gather
 from glmlinks.data.response import Outcome, learn_outcome
 from glmlinks.data.sources import Formulas, Source
 from glmlinks.data.specification import Equation, Specification, read_variables, required_variables
-from glmlinks.numerics.parallel import add, serial_blas
+from glmlinks.numerics.parallel import serial_blas
 
 COMMON_OPTIONS = ("offset", "freq_weights", "sampling_weights", "subset", "missing", "success")
 _ROWWISE = ("freq_weights", "sampling_weights", "trials", "groups", "outcome", "cluster")
@@ -192,7 +193,7 @@ def _rowwise(source: Source, options: Mapping[str, Any]) -> dict[str, Any]:
 def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: Records) -> Dataset:
     names = [name for name, _ in source.responses]
     keys, rowwise = _offset_keys(source), _rowwise(source, options)
-    _require_rows(records)
+    read, census = records, _census(records)
 
     successes = by_outcome("success", options.get("success"), names)
     first = learn_outcome(*source.responses[0], records, successes[0], "trials" in options)
@@ -202,7 +203,7 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
         needed = [*source.responses[1][1], *source.expressions(1)]
         own = [*required_variables(needed), keys[1]]
         records = records.map(functools.partial(_select, first, own, options["missing"]))
-    dropped = _require_rows(records)
+    census = census if records is read else _census(records)
     seen = records
     if layout.observed == "selection":
         seen = records.map(lambda part: part.keep(first.counts(part)[0] == 1, ""))
@@ -214,7 +215,7 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
         ),
     )
 
-    designs = _designs(source, records, first.form == "binary" and len(outcomes) == 1)
+    designs = _designs(source, records, census, first.form == "binary" and len(outcomes) == 1)
     equations = [
         Equation(name, j, designs[j], keys[j] if keys[j] in rowwise else None)
         for j, name in enumerate(names)
@@ -248,7 +249,7 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
         return _learn(source, layout, {**options, "cluster": cluster}, kept)
 
     kind = getattr(source.table, "dataset_class", Dataset)
-    return kind(spec, dropped, sample, records, source.table, rebuild)
+    return kind(spec, census.dropped, sample, records, source.table, rebuild)
 
 
 def _with_cluster_label(missing: str, records: Records) -> Records:
@@ -283,13 +284,25 @@ def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records
     return secured(records, source.views) if isinstance(records, Records) else records
 
 
-def _require_rows(records: Records) -> Any:
-    size, dropped = records.reduce(lambda part: (part.size, part.dropped), add, with_empty=True)
-    if not size:
-        raise ValueError(
-            f"No rows are left to fit: {describe_dropped(dropped) or 'the data are empty'}."
-        )
-    return dropped
+class _Census(NamedTuple):
+    rows: int
+    most_at_once: int
+    dropped: Counter[str]
+
+    def merge(self, other: _Census) -> _Census:
+        most = max(self.most_at_once, other.most_at_once)
+        return _Census(self.rows + other.rows, most, self.dropped + other.dropped)
+
+
+def _census(records: Records) -> _Census:
+    """Count the rows, and refuse if there are none."""
+    census = records.reduce(
+        lambda part: _Census(part.size, part.size, part.dropped), _Census.merge, with_empty=True
+    )
+    if not census.rows:
+        reasons = describe_dropped(census.dropped) or "the data are empty"
+        raise ValueError(f"No rows are left to fit: {reasons}.")
+    return census
 
 
 def _outcome_levels(records: Records) -> tuple[Any, ...]:
@@ -314,16 +327,13 @@ def _select(first: Outcome, needed: list[str], missing: str, records: Records) -
     return records.keep(~lost, "with missing values in a selected row")
 
 
-def _designs(source: Source, records: Records, is_binary: bool) -> list[Design]:
+def _designs(source: Source, records: Records, census: _Census, is_binary: bool) -> list[Design]:
     if source.matrices:
         return source.sides
     found, contrasts = learn_factors(list(source.factors.values()), records)
     factors = dict(zip(source.factors, found, strict=True))
-    total, at_once = records.reduce(
-        lambda part: (part.size, part.size), lambda a, b: (a[0] + b[0], max(a[1], b[1]))
-    )
     for factor in found:
-        if is_binary and len(factor.levels or ()) == total > 30:
+        if is_binary and len(factor.levels or ()) == census.rows > 30:
             name = re.sub(r"^C\((\w+)\)$", r"\1", factor.name)
             raise ValueError(
                 f"{factor.name} has a different level in every row, as an identifier has. "
@@ -331,7 +341,7 @@ def _designs(source: Source, records: Records, is_binary: bool) -> list[Design]:
             )
     coded = dict(zip(source.factors, contrasts, strict=True))
     designs = {
-        key: design_of_terms(side, factors, coded, at_once)
+        key: design_of_terms(side, factors, coded, census.most_at_once)
         for key, side in {id(side): side for side in source.sides}.items()
     }
     return [designs[id(side)] for side in source.sides]

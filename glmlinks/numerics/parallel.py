@@ -68,7 +68,7 @@ class _BlasLimit:
         Once a thread has set it, threadpoolctl ignores all others until that thread leaves a
         ``with``. The last user to leave need not be the first that came, so none may keep control.
         """
-        with self._libraries.limit(limits=None):
+        with self._libraries.select(prefix=[]).limit():
             pass
 
     def reset_after_fork(self) -> None:
