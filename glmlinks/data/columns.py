@@ -189,7 +189,7 @@ def _has_long_decimals(values: pd.Series) -> bool:
 
 def _integers(series: pd.Series) -> Array:
     if series.dtype.kind in "iu":
-        return _clean_numbers(series.to_numpy(series.dtype.numpy_dtype, na_value=0)).values
+        return _clean_numbers(series.fillna(0).to_numpy(f"{series.dtype.kind}8")).values
     exact = np.array([int(value) for value in series.to_numpy(object, na_value=0)], dtype=object)
     return exact.astype(np.int64) if np.abs(exact).max(initial=0) < 2**63 else exact
 

@@ -109,3 +109,11 @@ def test_tables_of_every_kind_are_matched_by_name():
             close(results.predict(new), expected)
         with pytest.raises(ValueError, match="no column 'x'"):
             results.predict(swapped.rename(columns=str.upper))
+
+
+def test_plain_lists_serve_as_arrays():
+    weights = DATA["n"].tolist()
+    ours = gl.BinomialModel(
+        DATA["y"].tolist(), DATA[["x"]].to_numpy().tolist(), freq_weights=weights
+    )
+    close(ours.fit().params, gl.logit("y ~ 0 + x", DATA, freq_weights="n").fit().params)
