@@ -176,7 +176,7 @@ def _clean_numbers(array: Array) -> Cleaned:
     if array.dtype not in (np.float16, np.float32):
         array = array.astype(float, copy=False)
     with np.errstate(all="ignore"):
-        if np.isfinite(array.sum()):
+        if array.ndim == 1 and np.isfinite(array @ array):  # twice as fast as a sum
             return Cleaned(array)
     return Cleaned(array, _or_none(np.isnan(array)), _or_none(np.isinf(array)))
 
