@@ -6,20 +6,17 @@ and fields appear under the names of `stored_names`, so they can move and be ren
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
 import importlib
-import io
 import os
 import pickle
 import tempfile
 import types
-import zoneinfo
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,13 +29,12 @@ from glmlinks.data.records import Records
 from glmlinks.data.specification import Specification
 from glmlinks.data.times import plain_zone, zone_of
 from glmlinks.data.witness import Witness
+from glmlinks.models import pickles
 from glmlinks.models.stored_names import ADDED, FORMAT, LINKS, RECORDED, RECORDS
 from glmlinks.numerics.parallel import serial_blas
 from glmlinks.numerics.random_variables import RandomVariable
 
 _STORABLE: dict[str, type[Storable]] = {}
-#: Fewer values than this may well be knots or levels, even if the data have as few rows.
-_FEWEST_ROWS = 30
 
 
 class Storable:
@@ -102,21 +98,12 @@ class Saved(Storable):
     def load(fname: Any) -> Any:
         """Read what `save` wrote. Like any pickle it can run code, so open only files you trust."""
         content = fname.read() if hasattr(fname, "read") else Path(fname).read_bytes()
-        try:
-            call = _Opener(io.BytesIO(content)).load()
-        except Exception:  # bytes that are no pickle fail in many ways
-            call = None
-        if not isinstance(call, _Restoration):
-            raise ValueError(
-                f"{getattr(fname, 'name', fname)} is not a file that glmlinks saved, or it is "
-                "incomplete. For a pickle of other objects, use pickle.load."
-            )
-        return restore(call.version, call.plain)
+        return restore(*pickles.contents(content, getattr(fname, "name", fname)))
 
     def remove_data(self) -> None:
         """Drop the rows. Summaries, Wald tests and predictions for new data still work."""
         if self.model.dataset.rows is not None:
-            _refuse_rows_in_formula(self.model.spec, self.model.dataset.sample.totals.rows)
+            pickles.refuse_rows_in_formula(self.model.spec, self.model.dataset.sample.totals.rows)
         self._record_all()
         model = self.model.clone(Dataset(self.model.spec, self.model.dataset.dropped))
         self.__dict__ = vars(self._from_state(**{**self._state(), "model": model}))
@@ -148,41 +135,6 @@ def restore(version: int, plain: Any) -> Any:
 
 
 restore.__module__ = "glmlinks"
-
-
-class _Restoration(NamedTuple):
-    """The call of `restore` that a file of ours consists of."""
-
-    version: int
-    plain: Any
-
-
-class _Opener(pickle.Unpickler):
-    """Stops at the first name in a pickle that is not ours, before any of its code has run."""
-
-    _is_ours = False
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("glmlinks", "restore"):
-            self._is_ours = True
-            return _Restoration
-        if not self._is_ours:
-            raise pickle.UnpicklingError(f"{module}.{name}")
-        return super().find_class(module, name)
-
-
-class _WithoutPytz(pickle.Unpickler):
-    """Reads pytz's zones, which format 1 holds if pandas 2 made them, as the standard ones."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        match module, name:
-            case "pytz", "_p":
-                return lambda key, *offsets: zoneinfo.ZoneInfo(key)
-            case "pytz", "_UTC":
-                return lambda: zone_of(0)
-            case "pytz", "FixedOffset":
-                return lambda minutes: zone_of(60 * minutes)
-        return super().find_class(module, name)
 
 
 def _copied(value: Any, memo: Any) -> Any:
@@ -273,7 +225,7 @@ def _taken_apart(value: Any) -> tuple[Any, ...]:
     name = str(getattr(getattr(value, "dist", None), "name", ""))
     if hasattr(stats, name) and type(getattr(stats, name)) is type(value.dist):
         return "distribution", name, value.args, value.kwds
-    return "pickle", _importable_pickle(value)
+    return "pickle", pickles.importable(value)
 
 
 def _rows_of(dataset: Dataset) -> dict[str, Any] | None:
@@ -295,53 +247,6 @@ def _rows_of(dataset: Dataset) -> dict[str, Any] | None:
             if not is_rowwise
         },
     }
-
-
-def _refuse_rows_in_formula(spec: Specification, rows: int) -> None:
-    for expression in spec.expressions:
-        finder = _RowFinder(max(rows, _FEWEST_ROWS))
-        # What cannot be pickled cannot reach a file either.
-        with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
-            finder.dump(expression.namespace)
-        if finder.found:
-            raise ValueError(
-                f"{expression.name} needs a {finder.found} with an entry for every row, so the "
-                "rows cannot be removed. Compute the term as a column of the data and use that."
-            )
-
-
-class _RowFinder(pickle.Pickler):
-    """Goes through all that a pickle would hold, in search of so many rows."""
-
-    def __init__(self, rows: int) -> None:
-        super().__init__(io.BytesIO())
-        self._rows, self.found = rows, ""
-
-    def persistent_id(self, value: Any) -> str | None:
-        if isinstance(value, types.ModuleType | types.FunctionType):
-            return "by name"
-        shape = (
-            (len(value),) if isinstance(value, list | tuple | dict) else getattr(value, "shape", ())
-        )
-        if isinstance(shape, tuple) and shape and shape[0] >= self._rows:
-            self.found = type(value).__name__
-            return "rows"
-        return None
-
-
-def _importable_pickle(value: Any) -> bytes:
-    """A user's own function or object, if another process could find it again."""
-    name = getattr(value, "__qualname__", type(value).__qualname__)
-    try:
-        content = pickle.dumps(value, protocol=5)
-    except Exception:
-        content = b"__main__"
-    if b"__main__" in content:
-        raise pickle.PicklingError(
-            f"Cannot store {name}: it cannot be imported from a module, so another process could "
-            "not load it. Move it into a module, or compute its values as a column of the data."
-        )
-    return content
 
 
 class _Reader:
@@ -425,5 +330,5 @@ _BUILDERS: dict[str, Any] = {
     "random variable": RandomVariable.from_recipe,
     "interval": pd.Interval,
     "distribution": lambda name, arguments, options: getattr(stats, name)(*arguments, **options),
-    "pickle": lambda content: _WithoutPytz(io.BytesIO(content)).load(),
+    "pickle": pickles.load_embedded,
 }
