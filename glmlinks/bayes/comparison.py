@@ -34,7 +34,7 @@ def compare(
         - ``dic``, ``pd``, ``delta_dic``, and ``dic_verdict``: "best", "indecisive" for a
           difference under 3, or "worse".
         - ``elpd_loo``, ``delta_elpd`` and its error ``delta_elpd_se``; and ``high_pareto_k``,
-          the units whose estimate is unreliable. The differences are NaN unless all models leave
+          the units that had to be refitted. The differences are NaN unless all models leave
           out the same units: rows, or the same groups.
         - ``log_marginal_likelihood``, and ``bayes_factor`` against the best.
         - ``converged``.
@@ -55,7 +55,7 @@ def compare(
     )
 
     loos = [posterior.loo() for posterior in given.values()]
-    best = max(loos, key=float)
+    best = max(loos, key=lambda loo: np.nan_to_num(loo.elpd, nan=-np.inf))
     table["elpd_loo"] = [loo.elpd for loo in loos]
     same_units = len({posterior.model.dataset.grouping() for posterior in given.values()}) == 1
     table["delta_elpd"] = table["elpd_loo"] - best.elpd if same_units else np.nan

@@ -21,6 +21,8 @@ from glmlinks.numerics.progress import progress_bar
 #: Pointwise criteria use at most so many draws, and hold so many log-likelihoods at once.
 _MOST_DRAWS, _MOST_CELLS = 8000, 2**20
 _BATCHES = 20
+#: Past this Pareto k a unit's importance weights fail, and up to so many units are then refitted.
+_MOST_PARETO_K, _MOST_REFITS = 0.7, 30
 
 
 class Dic(Summarized):
@@ -94,7 +96,11 @@ def marginal_dic(density: Density, thetas: Array, loglikes: Array) -> Dic:
     def contributions() -> pd.Series:
         used = batches(thetas).reshape(-1, thetas.shape[1])
         values = _pointwise(density, used, lambda logs: logs.mean(axis=0), "Contributions")
-        return pd.Series(-2 * values * density.repeats, model.dataset.unit_index, name="deviance")
+        return pd.Series(
+            -2 * density.by_unit(values) * density.repeats,
+            model.dataset.unit_index,
+            name="deviance",
+        )
 
     return Dic(
         -2 * batches(loglikes).mean(axis=1),
@@ -160,7 +166,8 @@ class Elpd(Summarized):
     pointwise : Series
         The elpd of one copy of each unit.
     pareto_k : Series or None
-        For leave-one-out, how far each unit's estimate can be trusted; above 0.7 it cannot.
+        For leave-one-out, the tail of each unit's importance weights. Above 0.7 they fail, and
+        the posterior is sampled again without the unit; for over 30 such units, all is NaN.
     """
 
     def __init__(self, name: str, columns: Array, density: Density) -> None:
@@ -181,7 +188,7 @@ class Elpd(Summarized):
     @property
     def unreliable(self) -> int:
         """How many units have a Pareto k above 0.7."""
-        return 0 if self.pareto_k is None else int(self._repeats @ (self.pareto_k > 0.7))
+        return 0 if self.pareto_k is None else int(self._repeats @ (self.pareto_k > _MOST_PARETO_K))
 
     def __float__(self) -> float:
         return self.elpd
@@ -194,9 +201,9 @@ class Elpd(Summarized):
             ["effective parameters", f"{self.p:.2f}", ""],
         ]
         notes = [f"Over {self._repeats.sum():,.0f} units; a group is one unit."]
-        notes += [f"{self.unreliable:,} have a Pareto k above 0.7, so this is optimistic."] * bool(
-            self.unreliable
-        )
+        if self.unreliable:
+            outcome = "too many to refit; use dic()" if np.isnan(self.elpd) else "and were refitted"
+            notes.append(f"{self.unreliable:,} have a Pareto k above 0.7, {outcome}.")
         return Summary(self.name, [Section(["", "estimate", "std err"], rows, "lrr")], notes)
 
 
@@ -207,11 +214,16 @@ def waic(density: Density, thetas: Array) -> Elpd:
         penalty = logs.var(axis=0, ddof=1)
         return np.column_stack([_log_mean(logs) - penalty, penalty])
 
-    return Elpd("WAIC", _pointwise(density, _spread_out(thetas), terms, "WAIC"), density)
+    columns = _pointwise(density, _spread_out(thetas), terms, "WAIC")
+    return Elpd("WAIC", density.by_unit(columns), density)
 
 
-def loo(density: Density, thetas: Array) -> Elpd:
-    """Leave-one-out by Pareto-smoothed importance sampling."""
+def loo(density: Density, thetas: Array, evidence: Callable[[Density], float]) -> Elpd:
+    """Leave-one-out by Pareto-smoothed importance sampling, or exactly where that fails.
+
+    A unit's exact value is the log marginal likelihood, as `evidence` gives it, less that of the
+    other units.
+    """
     if len(thetas) < 100:
         raise ValueError("Leave-one-out needs at least 100 draws in all. Sample more.")
 
@@ -227,11 +239,17 @@ def loo(density: Density, thetas: Array) -> Elpd:
         elpd = special.logsumexp(weights + rows, axis=1)
         return np.column_stack([elpd, _log_mean(logs) - elpd, shapes])
 
-    return Elpd(
-        "Leave-one-out cross-validation",
-        _pointwise(density, _spread_out(thetas), terms, "LOO"),
-        density,
-    )
+    columns = _pointwise(density, _spread_out(thetas), terms, "LOO")
+    failed = np.flatnonzero(columns[:, 2] > _MOST_PARETO_K)
+    if len(failed):
+        exact = np.full(len(failed), np.nan)
+        if len(failed) <= _MOST_REFITS:
+            exact = evidence(density) - np.array(
+                [evidence(density.without(i)) for i in failed.tolist()]
+            )
+        columns[failed, 1] += columns[failed, 0] - exact
+        columns[failed, 0] = exact
+    return Elpd("Leave-one-out cross-validation", density.by_unit(columns), density)
 
 
 def _log_mean(logs: Array) -> Array:
@@ -246,10 +264,10 @@ def _spread_out(thetas: Array) -> Array:
 def _pointwise(
     density: Density, thetas: Array, function: Callable[[Array], Array], name: str
 ) -> Array:
-    """`function` of the draws-by-units log-likelihoods, a few units at a time."""
+    """`function` of the draws-by-units log-likelihoods, a few distinct units at a time."""
     parts = []
     with progress_bar(name, "rows", density.sample.size) as bar, np.errstate(all="ignore"):
         for block in density.sample.unit_blocks(max(_MOST_CELLS // len(thetas), 8)):
             parts.append(function(density.unit_loglikes(thetas, block)))
             bar.update(block.size)
-    return density.by_unit(np.concatenate(parts))
+    return np.concatenate(parts)

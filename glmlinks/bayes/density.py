@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from glmlinks.bayes.priors import LogPrior
-from glmlinks.data.sample import Sample
+from glmlinks.data.sample import Sample, weigh
 from glmlinks.inference.likelihood import Likelihood
 from glmlinks.inference.maxima import Landscape
 from glmlinks.models.base import Model
@@ -38,6 +39,22 @@ class Density:
         self.work = self.sample.size * model.family.cost
         self.constant = model.dataset.sample.totals.log_combinations
         self._edges = model._edges
+
+    def without(self, unit: int) -> Density:
+        """The density without one copy of a unit, which is numbered as in `sample`."""
+        sample, rest = self.sample, copy.copy(self)
+        units = (
+            sample.labels["groups"].codes if "groups" in sample.labels else np.arange(sample.size)
+        )
+        own = sample.take(np.flatnonzero(units == unit))
+        rest.constant -= np.sum(own.unit_log_combinations())
+        # Whichever weight repeats the unit loses one.
+        name = (
+            "frequency" if sample.sampling is None and "groups" not in sample.labels else "sampling"
+        )
+        weights = weigh(getattr(sample, name), np.ones(sample.size)) - (units == unit)
+        rest.sample = replace(sample, **{name: weights}).take(np.flatnonzero(weights > 0))
+        return rest
 
     def landscape(self) -> Landscape:
         """The log of likelihood times prior, as the search for its modes sees it."""

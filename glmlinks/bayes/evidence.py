@@ -10,7 +10,9 @@ from scipy import special
 
 from glmlinks.bayes import diagnostics
 from glmlinks.bayes.density import Density
+from glmlinks.bayes.modes import find_modes
 from glmlinks.bayes.proposals import Mixture, Modes
+from glmlinks.bayes.samplers import Independence
 from glmlinks.numerics import Array
 
 _MOST_DRAWS = 10_000
@@ -69,6 +71,16 @@ def bridge(
         + (diagnostics.mean_error(falling) / falling.mean()) ** 2
     )
     return Evidence(value, float(np.sqrt(variance)), "bridge")
+
+
+def afresh(density: Density, rng: np.random.Generator) -> float:
+    """The log marginal likelihood from draws of its own; NaN if no mixture fits the density."""
+    modes = find_modes(density)
+    sampler = Independence(density, modes, rng, None)
+    if sampler.efficiency < 0.02:
+        return np.nan
+    draws = sampler.run(4, 1000)
+    return bridge(density, draws.thetas, draws.densities, modes, rng).value
 
 
 def laplace_metropolis(density: Density, thetas: Array) -> Evidence:

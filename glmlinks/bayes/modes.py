@@ -9,7 +9,7 @@ from glmlinks.bayes.density import Density
 from glmlinks.bayes.proposals import Modes
 from glmlinks.inference.maxima import distinct
 from glmlinks.inference.search import Controls
-from glmlinks.models.estimation import first_starts
+from glmlinks.models.estimation import centred_start, pilot_start
 from glmlinks.numerics.linalg import inverse_root
 
 _CONTROLS = Controls(tol=1e-3, maxiter=100)
@@ -20,7 +20,11 @@ _LEAST_SHARE, _MOST_MODES = 1e-6, 8
 def find_modes(density: Density) -> Modes:
     """Those that hold any mass, by the search that a fit makes for its maxima."""
     landscape = density.landscape()
-    starts = first_starts(density.model, landscape)
+    model, likelihood = density.model, landscape.likelihood
+    starts = model._starts(centred_start(model, likelihood))
+    if not landscape.is_concave:
+        # A prior with heavy tails can have one mode of its own, and one where the data are.
+        starts += model._starts(pilot_start(model, likelihood))[:1]
     peaks = distinct(landscape.climb(start, _CONTROLS) for start in starts)
     maxima = [peak.maximum for peak in landscape.explore(peaks, _CONTROLS)]
     if not np.isfinite(maxima[0].hessian).all():

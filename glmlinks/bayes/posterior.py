@@ -170,7 +170,10 @@ class Posterior(Reports, Saved, stored_as="posterior"):
     @serial_blas
     def loo(self) -> criteria.Elpd:
         """Leave-one-out cross-validation by Pareto smoothing, with groups left out whole."""
-        return criteria.loo(self._density, self._flat)
+        rng = np.random.default_rng(self._record["seed"])
+        return criteria.loo(
+            self._density, self._flat, lambda density: evidence.afresh(density, rng)
+        )
 
     @serial_blas
     def log_marginal_likelihood(self, method: str = "bridge") -> evidence.Evidence:
@@ -228,7 +231,7 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         """
         import arviz
 
-        shape, draws = self._loglikes.shape, {}
+        shape, draws = self._loglikes.shape, dict[str, Array]()
         for name, column in self.draws.items():
             # ArviZ keeps two names for its dimensions, and reads a slash as a path.
             key = str(name).replace("/", "\N{DIVISION SLASH}")

@@ -149,6 +149,7 @@ class LinkComparison(Summarized):
         Average marginal effects and their standard errors.
     test_error, log_loss, split_aic, split_bic : DataFrame or None
         A row for each split. The log loss is per individual; the criteria are the training set's.
+        A split in which some fit did not converge is NaN.
     penalized_splits : int
         The splits that needed the weak penalty.
     """
@@ -195,10 +196,12 @@ class LinkComparison(Summarized):
 
         The error is Nadeau and Bengio's (2003), which allows for the overlap between splits.
         """
-        values = self._measure(measure)
+        values = self._measure(measure).dropna()
         gaps = values.drop(columns=self.reference).sub(values[self.reference], axis=0)
         with np.errstate(all="ignore"):
-            error = gaps.std() * np.sqrt(1 / len(gaps) + self._test_share / (1 - self._test_share))
+            error = gaps.std() * np.sqrt(
+                1 / max(len(gaps), 1) + self._test_share / (1 - self._test_share)
+            )
             statistic = (gaps.mean() / error).where(gaps.any(), 0.0)
         p_value = 2 * stats.t.sf(statistic.abs(), len(gaps) - 1)
         return pd.DataFrame(
@@ -276,9 +279,10 @@ class LinkComparison(Summarized):
                 f"{self.penalized_splits:,} of {count:,} training sets were separated or lacked a "
                 "level; there every link had the same weak penalty."
             )
-            if unfinished := int(self._measures["failed"].sum().sum()):
+            if unfinished := int(self._measures["failed"].any(axis=1).sum()):
                 notes.append(
-                    f"{unfinished:,} training fit(s) did not converge; they count as they stood."
+                    f"{unfinished:,} split(s) are left out for every link, since some training "
+                    "fit did not converge."
                 )
         return Summary(
             f"Comparison of links: {model.title.lower()}",
@@ -349,6 +353,8 @@ class LinkComparison(Summarized):
 
     def _add_splits(self, measures: Array, test_share: float) -> None:
         index = pd.RangeIndex(len(measures), name="split")
+        # A fit that did not converge has no test error, and the links are compared split by split.
+        measures[measures[:, :, splitting.MEASURES.index("failed")].any(axis=1), :, :4] = np.nan
         self._measures = {
             name: pd.DataFrame(measures[:, :, i], index, list(self.results))
             for i, name in enumerate(splitting.MEASURES)
@@ -433,7 +439,7 @@ class LinkComparison(Summarized):
                 f"by {move:.2f} standard errors."
             )
             findings.append((move > _EFFECT_GAP, text))
-        if self._measures:
+        if self._measures and len(self._measures["test_error"].dropna()) > 1:
             differences = self.paired_differences()
             link = differences["statistic"].abs().idxmax()
             change, statistic = differences.loc[link, ["difference", "statistic"]]

@@ -137,15 +137,11 @@ class LinkProfile(Summarized):
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
         """The profile-likelihood interval. An end that the search did not reach is 0 or inf."""
         check_fraction("alpha", alpha)
-        top, axis = self._height(self._best), self._axis
-
-        def root_drop(s: float) -> float:
-            return float(np.sqrt(2 * np.clip(top - self._height(s), 0, 1e6)))
-
+        axis = self._axis
         low, high = (
             edge
             if edge == self._best
-            else profile_limit(root_drop, self._best, step, critical_value(alpha), edge)
+            else profile_limit(self._root_drop, self._best, step, critical_value(alpha), edge)
             for step, edge in ((-0.2, 0.0), (0.2, axis.end))
         )
         ends = sorted([axis.shape(low), axis.shape(np.inf if high == axis.end else high)])
@@ -221,24 +217,34 @@ class LinkProfile(Summarized):
         fit = self._fit(s)
         return -np.inf if fit.failure else fit.value
 
+    def _neighbours(self) -> tuple[float, float, float]:
+        """Two shapes near the best, and its standard error over their distance."""
+        best, end = self._best, self._axis.end
+        step = min(0.01, max(best, 1e-3))
+        low, middle, high = np.clip(best - step, 0, end - 2 * step) + step * np.arange(3)
+        if 0 < best < end:
+            bend = (2 * self._height(middle) - self._height(low) - self._height(high)) / step**2
+            return low, high, (bend**-0.5 if bend > 0 else np.nan) / (2 * step)
+        # At an end of the range, the error is what makes a Wald interval as long as the profile's.
+        critical = critical_value(0.05)
+        reach = profile_limit(
+            self._root_drop, best, 0.2 if best == 0 else -0.2, critical, end - best
+        )
+        return low, high, abs(reach - best) / critical / (2 * step)
+
+    def _root_drop(self, s: float) -> float:
+        return float(np.sqrt(2 * np.clip(self._height(self._best) - self._height(s), 0, 1e6)))
+
     def _results(self) -> Any:
         """By the partitioned inverse, the covariance gains the estimates' drift with the shape."""
         best, estimate = self._best, self._fit(self._best)
         shape: dict[str, Any] = {
-            "note": "The shape is at the end of its range, so errors treat it as known."
+            "note": "The data do not determine the shape: every link fits equally well."
         }
-        if self._is_flat:
-            shape["note"] = "The data do not determine the shape: every link fits equally well."
-        elif 0 < best < self._axis.end:
-            step = min(0.01, max(best, 1e-3))
-            low, middle, high = max(best - step, 0) + step * np.arange(3)
-            curvature = (
-                2 * self._height(middle) - self._height(low) - self._height(high)
-            ) / step**2
-            rate = (curvature**-0.5 if curvature > 0 else np.nan) / (2 * step)
+        if not self._is_flat:
+            low, high, rate = self._neighbours()
             shape = {
-                "note": f"Errors allow for the estimated {self._axis.name}; "
-                "profiles and LR tests of coefficients hold it fixed.",
+                "note": f"Errors allow for the estimated {self._axis.name}.",
                 "drift": (self._fit(high).theta - self._fit(low).theta) * rate,
                 "links": [self._link(low), self._link(high)],
                 "rate": rate,

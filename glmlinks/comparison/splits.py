@@ -193,7 +193,7 @@ class _Search:
     ) -> None:
         """Probe each training set from a few starts, and from many if it has several maxima."""
         is_rugged = np.full(len(weights), self.is_multimodal)
-        for attempt in range(self.starts.landscape.patience):
+        for attempt in range(self.starts.landscape.patience(is_multimodal=True) // 2):
             sets = np.arange(len(weights)) if attempt < _PROBES else np.flatnonzero(is_rugged)
             if not len(sets):
                 break

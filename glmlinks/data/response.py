@@ -135,10 +135,7 @@ def learn_outcome(
     levels = {_key(level): cols.tidy(level) for level in reversed(found)}
     shown = listing(sorted(levels.values(), key=cols.sort_key))
     if len(levels) == 1:
-        raise ValueError(
-            f"{name} is {shown} in every row used, so there is nothing to model. "
-            "Check the subset and the rows lost to missing values."
-        )
+        return _without_variation(outcome, found[0], success)
     if len(levels) != 2:
         raise ValueError(
             f"{name} must have two values, but has {shown}. Recode it, or model one event, as in "
@@ -162,6 +159,20 @@ def learn_outcome(
         raise ValueError(f"success={success!r} is not a value of {name}, which has {shown}.")
     modelled = levels.pop(key)
     return replace(outcome, success=modelled, failure=levels.popitem()[1])
+
+
+def _without_variation(outcome: Outcome, level: Any, success: Any) -> Outcome:
+    """An outcome that is always 0, no or yes, which a penalty or a prior can still fit."""
+    key = _key(level)
+    # A column of ones alone may be coded 1/2.
+    is_ambiguous = str(level) in ("1", "1.0") and success is None
+    if key not in (0, 1) or is_ambiguous or (success is not None and _key(success) != 1):
+        raise ValueError(
+            f"{outcome.name} is {listing([level])} in every row used, so there is nothing to "
+            "model. Check the subset and the rows lost to missing values. For a penalised fit "
+            "to such data, code the outcome as 0/1 and pass success=1."
+        )
+    return outcome
 
 
 def _rises(first: Any, last: Any) -> bool:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from glmlinks.data.messages import check_fraction
 from glmlinks.data.transforms import quantiles
@@ -16,6 +18,12 @@ from glmlinks.inference.hypotheses import HypothesisTest
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.inference.uncertainty import critical_value
 from glmlinks.numerics import Array, Numeric
+
+_MOST_COUNTS = 60
+_NO_UNITS = (
+    "NaN, since the rows are not independent and these data do not say which belong together. "
+    "Name the column of the clusters or groups in the fit, and include it here."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +39,10 @@ class Scored:
     frequency, sampling : ndarray or float
     inflation : ndarray or float
         The variance of a count over the binomial's.
+    units : ndarray or None
+        Where trials are not independent, the number of each row's independent unit: its cluster,
+        its group or itself. -1 where that is not known.
+    units_are_rows : bool
     """
 
     name: str
@@ -41,6 +53,8 @@ class Scored:
     frequency: Numeric = 1.0
     sampling: Numeric = 1.0
     inflation: Numeric = 1.0
+    units: Array | None = None
+    units_are_rows: bool = False
 
     @property
     def trials(self) -> Array:
@@ -74,9 +88,44 @@ class Scored:
             np.maximum(deviance, 0) / self.inflation
         )
 
+    @np.errstate(all="ignore")
+    def moment_ratios(
+        self, residuals: Callable[[Scored], Array], counts: Callable[[Array, Array], Any]
+    ) -> tuple[float, float]:
+        """The mean and the variance of a sum of squared residuals, over a chi-square's.
+
+        Small rows are summed over their possible `counts`. After McCullagh (1986), the variance is
+        that given the fit's level and slope.
+        """
+        trials, is_rare = self.trials, self.probability < 0.5
+        spread = np.sqrt(trials * self.probability * self.complement * self.inflation)
+        distribution, moments = counts(trials, self.probability), np.zeros((4, len(trials)))
+        for count in range(min(int(trials.max()), _MOST_COUNTS) + 1):
+            won = np.where(is_rare, count, trials - count)
+            other = replace(self, successes=won, failures=trials - won)
+            chance, square = distribution.pmf(won), residuals(other) ** 2
+            terms = chance * [
+                np.ones_like(square),
+                square,
+                square**2,
+                square * other.excess / spread,
+            ]
+            moments += np.where(chance > 0, terms, 0)
+        rows = spread > 0
+        # A row with more possible counts than those is as good as normal.
+        _, mean, square, skew = np.where(moments[0] > 1 - 1e-6, moments, [[1], [1], [3], [0]])[
+            :, rows
+        ]
+        copies = np.broadcast_to(self.frequency, rows.shape)[rows]
+        index = np.log(self.probability / self.complement)[rows]
+        fitted = np.column_stack([spread[rows], spread[rows] * index]) * np.sqrt(copies)[:, None]
+        explained = fitted @ np.linalg.lstsq(fitted, skew * np.sqrt(copies))[0]
+        variance = copies @ (square - mean**2) - explained @ explained
+        return copies @ mean / copies.sum(), variance / (2 * copies.sum())
+
     @functools.cached_property
-    def levels(self) -> pd.DataFrame:
-        """Sums for each distinct probability, from the lowest."""
+    def _order(self) -> tuple[Array, Array]:
+        """The observed rows from the least probable, and where each distinct probability starts."""
         seen = np.flatnonzero(self.trials > 0)
         self._require_determined()
         # Probabilities that round to 1 still differ in their complements.
@@ -90,7 +139,32 @@ class Scored:
             rows = seen[np.argsort(rank[seen])]
             # Equal rows can differ in the last digits, which must not break their tie.
             starts = np.flatnonzero(np.diff(rank[rows], prepend=-np.inf) > 1e-11)
-        starts = starts if len(starts) and starts[0] == 0 else np.insert(starts, 0, 0)
+        return rows, starts if len(starts) and starts[0] == 0 else np.insert(starts, 0, 0)
+
+    def by_row(self, values: Array) -> Array:
+        """From a value for each of the `levels` to one for each row; zero if it is not observed."""
+        rows, starts = self._order
+        result = np.zeros((len(self.successes), *values.shape[1:]), values.dtype)
+        result[rows] = np.repeat(values, np.diff(starts, append=len(rows)), axis=0)
+        return result
+
+    def unit_squares(self, values: Array) -> tuple[float, float]:
+        """The sum of the squares of the `units`' sums of a row's values; and how many there are."""
+        assert self.units is not None
+        if (self.units < 0).any():
+            return np.nan, np.nan
+        weights, columns = self.frequency * self.sampling, np.atleast_2d(values.T)
+        sums = np.array([np.bincount(self.units, weights * column) for column in columns])
+        sizes = np.bincount(self.units, self.frequency * (self.trials > 0))
+        if self.units_are_rows:
+            # The copies of a row with a frequency weight are units of their own.
+            return np.sum(sums**2 / np.maximum(sizes, 1)), sizes.sum()
+        return np.sum(sums**2), int(np.count_nonzero(sizes))
+
+    @functools.cached_property
+    def levels(self) -> pd.DataFrame:
+        """Sums for each distinct probability, from the lowest."""
+        rows, starts = self._order
 
         def total(values: Array) -> Array:
             return np.add.reduceat((values * self.frequency)[rows], starts)
@@ -126,13 +200,38 @@ class Scored:
                 "of an infinite or aliased coefficient. Leave those rows out, or penalise the fit."
             )
 
-    def bins(self, count: int) -> pd.DataFrame:
-        """Sums within `count` groups of about equal size, by probability. Ties stay together."""
+    def _bin_of_levels(self, count: int) -> Array:
         if not isinstance(count, int | np.integer) or count < 2:
             raise ValueError("groups must be a whole number above 1. Pass held-out data as data=.")
         levels = self.levels
         position = np.arange(len(levels), dtype=float)
         cuts = quantiles(position, levels["individuals"].to_numpy(), np.arange(1, count) / count)
+        return np.unique(np.searchsorted(cuts + 1e-9, position), return_inverse=True)[1]
+
+    def design_effect(self, count: int, is_fitted: bool = False) -> tuple[float, float]:
+        """How many times the binomial's variance the `bins`' residuals have; and on how many units.
+
+        If `is_fitted`, the level and the slope of the residuals are left out, as a fit makes
+        them zero.
+        """
+        if self.units is None:
+            return 1.0, np.inf
+        bins, own = self.bins(count), self.by_row(self._bin_of_levels(count))
+        deviations = np.sqrt(bins["variance"].to_numpy())
+        axes = np.eye(len(bins))[:, deviations > 0]
+        with np.errstate(all="ignore"):
+            if is_fitted:
+                index = np.nan_to_num(
+                    np.log(bins["expected"] / bins["expected_failures"]), posinf=0, neginf=0
+                )
+                axes = axes @ linalg.null_space([deviations, deviations * index] @ axes)
+            contrasts = np.nan_to_num(axes / deviations[:, None])
+        squares, units = self.unit_squares(self.excess[:, None] * contrasts[own])
+        return squares / max(axes.shape[1], 1) * units / max(units - 1, 1), units
+
+    def bins(self, count: int) -> pd.DataFrame:
+        """Sums within `count` groups of about equal size, by probability. Ties stay together."""
+        levels = self.levels
         weight = levels["successes"] + levels["failures"]
         sums = pd.DataFrame(
             {
@@ -144,7 +243,7 @@ class Scored:
                 "squares": levels["inflated"],
             }
         )
-        return sums.groupby(np.searchsorted(cuts + 1e-9, position)).sum().reset_index(drop=True)
+        return sums.groupby(self._bin_of_levels(count)).sum().reset_index(drop=True)
 
 
 def hosmer_lemeshow(scored: Scored, groups: int, is_held_out: bool) -> HypothesisTest:
@@ -161,7 +260,16 @@ def hosmer_lemeshow(scored: Scored, groups: int, is_held_out: bool) -> Hypothesi
     statistic = (gaps / variances)[gaps > 0].sum()
     table = bins[["n", "observed", "expected"]].astype({"n": int, "observed": int})
     table.index = pd.RangeIndex(1, len(table) + 1, name="group")
-    return HypothesisTest.of(f"Hosmer-Lemeshow test for {scored.name}", statistic, df, table=table)
+    name = f"Hosmer-Lemeshow test for {scored.name}"
+    if scored.units is None:
+        return HypothesisTest.of(name, statistic, df, table=table)
+    effect, units = scored.design_effect(groups, not is_held_out)
+    if np.isnan(effect):
+        return HypothesisTest.of(name, np.nan, df, table=table, notes=[_NO_UNITS])
+    note = f"Divided by a design effect of {effect:.2f} from {units:,.0f} independent units."
+    return HypothesisTest.of(
+        name, statistic / effect, df, df * (units - 1), table=table, notes=[note]
+    )
 
 
 class Roc(Summarized):
@@ -174,7 +282,8 @@ class Roc(Summarized):
     auc : float
         The area under the curve. A tie counts one half.
     std_error : float
-        By the method of DeLong and others (1988), which takes rows as independent.
+        By the method of DeLong and others (1988); for clusters, groups and overdispersed counts,
+        by Obuchowski's (1997) extension. NaN for an area of 0 or 1.
     thresholds, fpr, tpr, accuracy : ndarray
         The cutoffs, falling; and the false and true positive rates and the accuracy at each.
     """
@@ -193,19 +302,29 @@ class Roc(Summarized):
         beaten = 1 - (self.fpr[1:] + self.fpr[:-1]) / 2
         beating = (self.tpr[1:] + self.tpr[:-1]) / 2
         self.auc = float(won @ beaten / won.sum())
-        variance = 0.0
-        for name, placements in (("successes", beaten), ("failures", beating)):
-            count = np.sum(getattr(scored, name) * scored.frequency)
-            spread = levels[f"{name}_squared"] @ (placements - self.auc) ** 2
-            variance += (
-                spread / levels[name].sum() ** 2 * (count / (count - 1) if count > 1 else np.nan)
-            )
-        self.std_error = float(np.sqrt(variance))
+        self._units = np.inf
+        if scored.units is None:
+            variance = 0.0
+            for name, placements in (("successes", beaten), ("failures", beating)):
+                count = np.sum(getattr(scored, name) * scored.frequency)
+                spread = levels[f"{name}_squared"] @ (placements - self.auc) ** 2
+                correction = count / (count - 1) if count > 1 else np.nan
+                variance += spread / levels[name].sum() ** 2 * correction
+        else:
+            pulls = scored.successes * scored.by_row(beaten[::-1] - self.auc) / won.sum()
+            pulls += scored.failures * scored.by_row(beating[::-1] - self.auc) / lost.sum()
+            squares, self._units = scored.unit_squares(pulls)
+            variance = squares * self._units / (self._units - 1) if self._units > 1 else np.nan
+        self.std_error = float(np.sqrt(variance)) if 1e-12 < self.auc < 1 - 1e-12 else np.nan
 
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
-        """DeLong's interval for the area."""
+        """The interval for the area."""
         check_fraction("alpha", alpha)
-        ends = np.clip(self.auc + critical_value(alpha) * self.std_error * np.array([-1, 1]), 0, 1)
+        ends = np.clip(
+            self.auc + critical_value(alpha, self._units - 1) * self.std_error * np.array([-1, 1]),
+            0,
+            1,
+        )
         return float(ends[0]), float(ends[1])
 
     def summary_frame(self) -> pd.DataFrame:
@@ -223,7 +342,13 @@ class Roc(Summarized):
         """The area with its interval."""
         row = ["AUC", *map(tables.number, (self.auc, self.std_error, *self.conf_int(alpha)))]
         header = ["", "estimate", "std err", *tables.interval_header(alpha)]
-        notes = ["The error is DeLong's, which takes the rows as independent."]
+        notes = ["The error is DeLong's."]
+        if np.isnan(self._units):
+            notes = [_NO_UNITS]
+        elif np.isnan(self.std_error):
+            notes = ["The placements do not vary, so the area has no error."]
+        elif self._units < np.inf:
+            notes = [f"The error is Obuchowski's, from {self._units:,.0f} independent units."]
         return Summary(f"ROC curve for {self.name}", [Section(header, [row], "lrrrr")], notes)
 
     def plot(self, ax: Any = None) -> Any:

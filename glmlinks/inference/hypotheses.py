@@ -13,7 +13,8 @@ from scipy import linalg, optimize, special
 from glmlinks.inference import summary as tables
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.numerics import Array
-from glmlinks.numerics.linalg import triangle
+from glmlinks.numerics.linalg import inverse_within, triangle
+from glmlinks.numerics.newton import Objective
 
 
 class Restriction(NamedTuple):
@@ -58,9 +59,9 @@ class HypothesisTest(Summarized):
     table : DataFrame or None
         What the statistic was computed from, where that is worth seeing.
     notes : list of str
-    variance_ratio : float
-        The statistic's variance over a chi-square's. It is referred to the multiple of a
-        chi-square that has that variance; NaN if its distribution is not known.
+    moment_ratios : tuple of float
+        The statistic's mean and variance over a chi-square's. It is referred to the multiple of a
+        chi-square that has those.
     """
 
     name: str
@@ -70,7 +71,7 @@ class HypothesisTest(Summarized):
     on_boundary: bool = False
     table: pd.DataFrame | None = None
     notes: list[str] = field(default_factory=list)
-    variance_ratio: float = 1.0
+    moment_ratios: tuple[float, float] = (1.0, 1.0)
 
     @classmethod
     def of(
@@ -91,8 +92,8 @@ class HypothesisTest(Summarized):
             fewer = special.chdtrc(self.df - 1, self.statistic) if self.df > 1 else 0.0
             return float(special.chdtrc(self.df, self.statistic) + fewer) / 2
         if self.df_denom == np.inf:
-            ratio = self.variance_ratio
-            return float(special.chdtrc(self.df / ratio, self.statistic / ratio))
+            multiple, df = self._scaled
+            return float(special.chdtrc(df, self.statistic / multiple))
         return float(special.fdtrc(self.df, self.df_denom, self.statistic))
 
     @property
@@ -100,11 +101,14 @@ class HypothesisTest(Summarized):
         """The reference distribution, such as "chi2(2)"."""
         if self.on_boundary:
             return f"chibar2({self.df - 1},{self.df})"
-        if np.isnan(ratio := self.variance_ratio):
-            return "unknown"
-        if ratio != 1:
-            return f"{ratio:.2f} chi2({self.df / ratio:.1f})"
+        if self.moment_ratios != (1, 1):
+            return "{:.2f} chi2({:.1f})".format(*self._scaled)
         return f"chi2({self.df})" if self.df_denom == np.inf else f"F({self.df}, {self.df_denom:g})"
+
+    @property
+    def _scaled(self) -> tuple[float, float]:
+        mean, variance = self.moment_ratios
+        return variance / mean, self.df * mean**2 / variance
 
     def __iter__(self) -> Iterator[float]:
         return iter((self.statistic, self.pvalue, self.df))
@@ -145,6 +149,29 @@ def wald_statistic(gaps: Array, loadings: Array, rows: Array) -> float:
     if len(values) < len(gaps) or values[-1] < 2e-7 * values[0]:
         return np.nan
     return float(np.sum(((gaps / lengths) @ vectors / values) ** 2))
+
+
+def limit_by_newton(
+    objective: Objective, start: Array, free: Array, direction: Array, level: float
+) -> Array | None:
+    """The point that goes farthest in `direction` while the objective stays at `level`.
+
+    Each step goes to that point of the quadratic approximation, after Venzon and Moolgavkar
+    (1988). None if that does not settle, as it need not far from a quadratic.
+    """
+    point = start
+    for _ in range(8):
+        value, gradient, hessian = objective(point, 2)
+        covariance = inverse_within(-hessian, free) if np.isfinite(value) else np.nan * hessian
+        climb, reach = covariance @ gradient, covariance @ direction
+        room = 2 * (value - level) + gradient @ climb
+        if not room > 0:
+            return None
+        step = climb + reach * np.sqrt(room / (direction @ reach))
+        point = point + step
+        if -step @ hessian @ step < 1e-8 * room:
+            return point
+    return None
 
 
 def profile_limit(

@@ -28,13 +28,16 @@ from glmlinks.numerics.parallel import row_slices
 _ROUGH = Controls(tol=1e-3, maxiter=40)
 #: Standard errors past which a likelihood is too far from quadratic to be sure of one maximum:
 #: that of some row's index, in logits, and that of the scalar, on its unbounded scale.
-_LOOSE_INDEX, _LOOSE_SCALAR = 0.6, 0.2
+_LOOSE_INDEX, _LOOSE_SCALAR = 0.8, 0.2
 #: Maxima that differ by less than this in value, and by under a standard error, are one.
 _SAME = 1e-3
-#: Starts in a row that find nothing better: while one maximum is known, and once several are.
+#: Other maxima within this much of the highest matter to intervals and posteriors.
+NEAR = 8.0
+#: Starts in a row that find nothing better: where one maximum is likely, and where several are.
 _PROBES, _PATIENCE = 16, 128
-#: The link evaluations that a step from all those starts may take; larger problems get fewer.
-_WORK = 2**19
+#: The link evaluations that a step from all those starts may take. Larger problems get fewer
+#: starts, but not many fewer once a second maximum has been met.
+_WORK, _FEWEST, _LEAST_PATIENCE = 2**19, 6, 48
 _MOST_ROUNDS, _STACKED_CELLS = 12, 2**19
 
 
@@ -60,6 +63,8 @@ class Landscape:
         Gives the sample's `Fences`.
     free : ndarray
         Its columns span the directions in which theta may move.
+    effort : float
+        The share of the usual random starts to try.
     on_evaluation : callable
         Called at each evaluation, to show progress.
     """
@@ -69,6 +74,7 @@ class Landscape:
     is_concave: bool
     fences: Callable[[], Fences | None]
     free: Array
+    effort: float = 1.0
     on_evaluation: Callable[[], object] = lambda: None
 
     def objective(self, theta: Array, order: int) -> Evaluation:
@@ -85,23 +91,48 @@ class Landscape:
         scalars = self.likelihood.family.scalars
         return Peak(*search(self.objective, scalars, start, controls, self.free, hessian))
 
-    def explore(self, peaks: list[Peak], controls: Controls) -> list[Peak]:
-        """The known `peaks` and whichever others can be found, the highest first."""
+    def explore(
+        self, peaks: list[Peak], controls: Controls, more_starts: Callable[[], list[Array]] = list
+    ) -> list[Peak]:
+        """The known `peaks` and whichever others can be found, the highest first.
+
+        `more_starts` gives starts that are worth trying only if the search must be wide.
+        """
         peaks = distinct(peaks)
         if not self.free.size or not np.isfinite(peaks[0].maximum.value):
             return peaks
-        if not self.is_concave and (self.fences() or len(peaks) > 1 or self._is_loose(peaks[0])):
+        if self.is_rugged(peaks):
+            peaks = distinct([*peaks, *(self.climb(start, controls) for start in more_starts())])
             peaks = self._jump(peaks, controls)
-        if self._has_loose_scalar(peaks):
+        if self.has_loose_scalar(peaks):
             starts = self._along_the_scalar(peaks[0].maximum)
             peaks = distinct([*peaks, *(self.climb(start, controls) for start in starts)])
         return peaks
 
+    def patience(self, is_multimodal: bool, has_far_rows: bool = False) -> int:
+        """How many starts in a row must find nothing better."""
+        affordable = self._affordable
+        if is_multimodal:
+            count = max(min(affordable, _PATIENCE), min(16 * affordable, _LEAST_PATIENCE))
+        else:
+            count = min(affordable, _PATIENCE if has_far_rows else _PROBES)
+        return int(max(count * self.effort, _FEWEST))
+
     @property
-    def patience(self) -> int:
-        """How many starts in a row must find nothing better, where several maxima are likely."""
-        work = self.likelihood.sample.totals.rows * self.likelihood.family.cost
-        return int(np.clip(_WORK / work / (1 + len(self.free) ** 2 / 200), 6, _PATIENCE))
+    def is_large(self) -> bool:
+        """Whether each further start costs about as much as a small problem's whole search."""
+        return self._affordable < 2 * _FEWEST
+
+    @property
+    def _affordable(self) -> float:
+        cells = self.likelihood.sample.totals.rows * (1 + len(self.free) ** 2 / 200)
+        return _WORK / (cells * self.likelihood.family.cost**1.5)
+
+    def is_rugged(self, peaks: list[Peak]) -> bool:
+        """Whether other coefficients may give another maximum."""
+        return not self.is_concave and (
+            bool(self.fences()) or len(peaks) > 1 or self._is_loose(peaks[0])
+        )
 
     def _is_loose(self, peak: Peak) -> bool:
         """Whether the data pin some row's index down only roughly."""
@@ -112,7 +143,8 @@ class Landscape:
         error = likelihood.sample.reduce(errors, max) / likelihood.family.links[0].width
         return not (peak.maximum.converged and error < _LOOSE_INDEX)
 
-    def _has_loose_scalar(self, peaks: list[Peak]) -> bool:
+    def has_loose_scalar(self, peaks: list[Peak]) -> bool:
+        """Whether the scalar's profile may have another hump."""
         family = self.likelihood.family
         if len(family.scalars) != 1 or family.has_dear_hessian or not self.free[-1].any():
             return False
@@ -142,14 +174,15 @@ class Landscape:
         """Climb from rounds of random starts, until they stop finding anything better."""
         rng, best = np.random.default_rng(0), peaks[0].maximum
         starts = Starts.of(self, best.point, best.hessian)
-        most, misses, rounds = self.patience, 0, 0
-        while rounds < _MOST_ROUNDS:
-            patience = most if len(starts.far_rows) or len(peaks) > 1 else min(most, _PROBES)
+        misses = 0
+        for _ in range(_MOST_ROUNDS):
+            patience = self.patience(len(peaks) > 1, len(starts.far_rows) > 0)
             if misses >= patience:
                 break
-            count = min(patience - misses, max(most // 2, _PROBES))
-            ends = self._climb_many(starts.draw([p.maximum.point for p in peaks], count, rng))
-            misses, rounds = misses + count, rounds + 1
+            count = min(patience - misses, max(patience // 2, _PROBES))
+            points = starts.draw([peak.maximum.point for peak in peaks], count, rng)
+            ends = self._climb_many(points, peaks[0].maximum.value - NEAR)
+            misses += count
             if ends[top := best_of(ends)].value > peaks[0].maximum.value + _SAME:
                 peaks = [*peaks, self.climb(ends.pop(top).point, controls)]
                 misses = 0 if peaks[-1].maximum.converged else misses
@@ -158,7 +191,7 @@ class Landscape:
             peaks = distinct([*peaks, *(Peak(end, self.free) for end in lower)])
         return peaks
 
-    def _climb_many(self, starts: Array) -> list[Maximum]:
+    def _climb_many(self, starts: Array, floor: float) -> list[Maximum]:
         """Roughly, and as many at once as the memory of one block allows."""
         family, sample = self.likelihood.family, self.likelihood.sample
         size = _STACKED_CELLS // (sample.totals.rows * len(self.free))
@@ -177,7 +210,7 @@ class Landscape:
             )
 
         steps = longest_steps(family.scalars, len(self.free))
-        ends = maximize_many(evaluate, starts, 60, self.free, steps)
+        ends = maximize_many(evaluate, starts, 60, self.free, steps, floor)
         return [
             Maximum(point, value, hessian, step, 0, "" if converged else "unfinished")
             for point, value, hessian, step, converged in zip(*ends, strict=True)

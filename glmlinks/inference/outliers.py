@@ -10,6 +10,7 @@ import numpy as np
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.numerics import Array
 from glmlinks.numerics.bulk import bulk
+from glmlinks.numerics.linalg import column_ends
 
 #: A value is far if it lies this many spreads from the centre of its column's bulk.
 _FAR = 7.0
@@ -74,7 +75,7 @@ class Fences:
 
 def _ranges(block: Sample) -> list[Array]:
     """For each equation, its columns' least values, negated, and their greatest."""
-    return [np.array([-matrix.min(axis=0), matrix.max(axis=0)]) for matrix in block.designs]
+    return list(map(column_ends, block.designs))
 
 
 def _bulks(ranges: list[Array], block: Sample) -> list[Array]:

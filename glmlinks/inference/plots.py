@@ -189,15 +189,17 @@ def calibration(scored: Scored, count: int, ax: Any) -> Any:
     (ax,) = panels(1, ax, size=(4.2, 4.0))
     bins = scored.bins(count)
     predicted, observed = bins["expected"] / bins["n"], bins["observed"] / bins["n"]
-    pull = critical_value(0.05) ** 2 * bins["squares"] / bins["n"] ** 2
+    pull = (
+        critical_value(0.05) ** 2
+        * bins["squares"]
+        / bins["n"] ** 2
+        * scored.design_effect(count)[0]
+    )
     centre = (observed + pull / 2) / (1 + pull)
     half = np.sqrt(pull * observed * (1 - observed) + pull**2 / 4) / (1 + pull)
     ax.vlines(predicted, centre - half, centre + half, color=COLOURS[0], linewidth=1)
     ax.plot(predicted, observed, "o", color=COLOURS[0], markersize=4)
-    ends = [
-        min(predicted.min(), (centre - half).min()),
-        max(predicted.max(), (centre + half).max()),
-    ]
+    ends = [np.nanmin([predicted, centre - half]), np.nanmax([predicted, centre + half])]
     ax.plot(ends, ends, **GUIDE)
     ax.set(xlabel="Predicted probability", ylabel="Observed share", title="Calibration")
     return ax.figure
@@ -206,9 +208,14 @@ def calibration(scored: Scored, count: int, ax: Any) -> Any:
 def binned_residuals(scored: Scored, count: int | None, ax: Any) -> Any:
     """Mean residuals in groups of similar probability, inside the band that should hold 95%."""
     (ax,) = panels(1, ax)
-    bins = scored.bins(count or int(np.clip(np.sqrt(scored.levels["individuals"].sum()), 3, 60)))
+    count = count or int(np.clip(np.sqrt(scored.levels["individuals"].sum()), 3, 60))
+    bins = scored.bins(count)
     predicted = bins["expected"] / bins["n"]
-    band = critical_value(0.05) * np.sqrt(bins["variance"].clip(lower=0)) / bins["n"]
+    band = (
+        critical_value(0.05)
+        * np.sqrt(bins["variance"].clip(lower=0) * scored.design_effect(count)[0])
+        / bins["n"]
+    )
     ax.fill_between(predicted, -band, band, color="0.9", linewidth=0, zorder=-1)
     ax.plot(
         predicted, bins["observed"] / bins["n"] - predicted, "o", color=COLOURS[0], markersize=4

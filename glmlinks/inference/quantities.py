@@ -107,7 +107,7 @@ def by_row(
     quantities: Quantities,
     params: Array,
     order: int,
-    summarize: Callable[[Array, Array | None, Scale], Array],
+    summarize: Callable[[Array, Any, Scale], Array],
 ) -> Array:
     """`summarize` of each quantity in each row: an array of quantities by rows."""
 

@@ -109,6 +109,9 @@ class Questions:
         check_choice("at", at, PLACES)
         predictor, dataset = self._predictor(which, given), self._dataset
         spec, targets = dataset.spec, predictor.targets(which, given)
+        # Pieces of a term are evaluated apart, where a changed function would go unnoticed.
+        for factor in (factor for eq in spec.equations for factor in eq.design.factors):
+            factor.expression.require_unchanged()
         if data is None:
             refuse_stray_offset(offset)
             variables = Variables(spec, dataset.sample)

@@ -45,6 +45,8 @@ class Region:
     objective : callable or None
         Zero at the maximum, and in units of the dispersion. None where there is no likelihood
         to trust, or no rows to compute it from.
+    may_be_curved : bool
+        Whether to check that the objective is nearly quadratic.
     """
 
     delta: DeltaMethod
@@ -52,6 +54,7 @@ class Region:
     starts: list[Array]
     held: Array | None
     objective: Objective | None
+    may_be_curved: bool
 
     @property
     def centre(self) -> Array:
@@ -78,22 +81,22 @@ class Region:
     ) -> Array:
         """`DeltaMethod.summarize`, with likelihood-ratio tests and limits where they are needed."""
         numbers = self.delta.summarize(values, jacobian, scale, alpha)
-        if self.held is None:
-            doubtful = np.array([self._is_curved(row, alpha) for row in jacobian])
-            doubtful &= np.isfinite(numbers[:, 1])
-        else:
+        spread, doubtful = self.delta.spread(values, jacobian), np.zeros(len(values), dtype=bool)
+        if self.held is not None:
             inside, slopes = measure(self.centre)
-            spread = self.delta.spread(values, jacobian)
             doubtful = self.rests_on_a_limit(values, spread, inside, self.held_spread(slopes))
             numbers[doubtful, 1] = np.nan
-        for i in np.flatnonzero(doubtful):
+        for rival in self.starts[1:]:
+            doubtful |= np.abs(measure(self.basis @ rival)[0] - values) > spread
+        if self.may_be_curved and self.objective is not None:
+            doubtful |= np.isfinite(spread) & [self._is_curved(row, alpha) for row in jacobian]
+        for i in np.flatnonzero(doubtful).tolist():
             numbers[i, 2:] = self._test_and_limits(measure, i, values[i], scale, alpha)
         return numbers
 
     def _is_curved(self, gradient: Array, alpha: float) -> bool:
         """Whether the objective is far from quadratic between a quantity's Wald limits."""
-        if self.objective is None or len(self.starts) > 1:
-            return self.objective is not None
+        assert self.objective is not None
         loadings, critical = gradient @ self.delta.root, critical_value(alpha, self.delta.df)
         move = np.linalg.solve(self.basis, self.delta.root @ loadings) / np.linalg.norm(loadings)
         if not np.isfinite(move).all():
@@ -176,6 +179,6 @@ class _Path:
             jac=True,
             method="SLSQP",
             constraints=constraint,
-            options={"ftol": 1e-9, "maxiter": 300},
+            options={"ftol": 1e-8, "maxiter": 150},
         )
         return float(found.fun) if found.success else np.nan

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data import columns as cols
+from glmlinks.data import syntax
 from glmlinks.data.columns import Column
 from glmlinks.data.expressions import Expression
 from glmlinks.data.factors import Factor
@@ -45,7 +46,9 @@ def operands(expression: Expression) -> list[Expression]:
     """The largest pieces of an expression that read the data."""
     if not expression.code:
         return []
-    return [_subterm(expression, ast.unparse(node)) for node in _operands(_parse(expression.code))]
+    return [
+        _subterm(expression, ast.unparse(node)) for node in _operands(syntax.parse(expression.code))
+    ]
 
 
 def subterm_names(factor: Factor) -> Mapping[str, str]:
@@ -67,7 +70,7 @@ def reading(expression: Expression, names: Container[str]) -> Expression:
     if not (chosen := frozenset(name for name in inside if name in names)):
         return expression
     code, variables = _cut(expression.code, chosen)
-    return replace(expression, code=code, variables=variables)
+    return replace(expression, code=code, variables=variables, witness=None)
 
 
 def factor_reading(factor: Factor, names: Container[str]) -> Factor:
@@ -108,10 +111,10 @@ def is_continuous(expression: Expression, moves: Callable[[str], bool]) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _is_continuous(code: str, moving: frozenset[str], own_functions: frozenset[str]) -> bool:
     def check(node: ast.AST) -> bool:
-        if _column(node) is not None or moving.isdisjoint(_variables(node)):
+        if syntax.quoted(node) is not None or moving.isdisjoint(syntax.variables(node)):
             return True
         if isinstance(node, ast.Call):
-            called = getattr(node.func, "id", getattr(node.func, "attr", None))
+            called = syntax.called(node)
             if called not in _CONTINUOUS_CALLS or called in own_functions:
                 return False
             parts = [*node.args, *node.keywords, *ast.iter_child_nodes(node.func)]
@@ -119,33 +122,33 @@ def _is_continuous(code: str, moving: frozenset[str], own_functions: frozenset[s
         if isinstance(node, ast.BinOp | ast.UnaryOp):
             is_known = isinstance(node.op, _CONTINUOUS_OPERATORS)
         elif isinstance(node, ast.Subscript):
-            is_known = not _variables(node.slice)
+            is_known = not syntax.variables(node.slice)
         else:
             is_known = isinstance(node, ast.keyword)
         return is_known and all(map(check, ast.iter_child_nodes(node)))
 
-    return check(_parse(code))
+    return check(syntax.parse(code))
 
 
 def _subterm(expression: Expression, code: str) -> Expression:
     name, code, variables = _described(code)
-    return replace(expression, name=name, code=code, variables=variables)
+    return replace(expression, name=name, code=code, variables=variables, witness=None)
 
 
 @functools.lru_cache(maxsize=1024)
 def _described(code: str) -> tuple[str, str, tuple[str, ...]]:
     """The name, the code and the variables of a subterm."""
-    node = _unwrapped(_parse(code))
-    if (name := _column(node)) is not None:
+    node = _unwrapped(syntax.parse(code))
+    if (name := syntax.quoted(node)) is not None:
         return name, "", (name,)
-    return _name(node), ast.unparse(node), _variables(node)
+    return _name(node), ast.unparse(node), syntax.variables(node)
 
 
 @functools.lru_cache(maxsize=1024)
 def _codes(code: str, with_inner: bool) -> dict[str, str]:
-    codes, nodes = {}, [_unwrapped(_parse(code))]
+    codes, nodes = {}, [_unwrapped(syntax.parse(code))]
     while nodes:
-        if _column(node := nodes.pop()) is None:
+        if syntax.quoted(node := nodes.pop()) is None:
             codes[_name(node)] = ast.unparse(node)
             nodes += _operands(node) if with_inner else ()
     return codes
@@ -156,16 +159,16 @@ def _cut(code: str, names: frozenset[str]) -> tuple[str, tuple[str, ...]]:
     class Cutter(ast.NodeTransformer):
         def visit(self, node: ast.AST) -> ast.AST:
             if isinstance(node, ast.expr) and node is _unwrapped(node) and _name(node) in names:
-                return ast.Call(ast.Name("Q"), [ast.Constant(_name(node))], [])
+                return syntax.quote(_name(node))
             return self.generic_visit(node)
 
-    tree = Cutter().visit(_unwrapped(_parse(code)))
-    return "" if _column(tree) is not None else ast.unparse(tree), _variables(tree)
+    tree = Cutter().visit(_unwrapped(syntax.parse(code)))
+    return "" if syntax.quoted(tree) is not None else ast.unparse(tree), syntax.variables(tree)
 
 
 class _AsWritten(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if (name := _column(node)) is not None:
+        if (name := syntax.quoted(node)) is not None:
             return ast.Name(name if name.isidentifier() else f"`{name}`")
         inner = _unwrapped(node)
         return self.generic_visit(node) if inner is node else self.visit(inner)
@@ -181,7 +184,7 @@ def _operands(node: ast.AST) -> Iterator[ast.expr]:
         is_value = isinstance(child, ast.expr) and not isinstance(child, ast.Starred | ast.Slice)
         if is_method or not is_value:
             yield from _operands(child)
-        elif isinstance(child, ast.expr) and _variables(child):
+        elif isinstance(child, ast.expr) and syntax.variables(child):
             yield _unwrapped(child)
 
 
@@ -189,18 +192,3 @@ def _unwrapped(node: ast.expr) -> ast.expr:
     while isinstance(node, ast.Call) and getattr(node.func, "id", None) in _WRAPPERS:
         node = node.args[0]
     return node
-
-
-def _parse(code: str) -> ast.expr:
-    return ast.parse(code, mode="eval").body
-
-
-def _column(node: ast.AST) -> str | None:
-    match node:
-        case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=name)]):
-            return str(name)
-    return None
-
-
-def _variables(node: ast.AST) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for part in ast.walk(node) if (name := _column(part))))

@@ -24,8 +24,6 @@ from glmlinks.inference.rows import TypicalRow, average, complete_weights, const
 from glmlinks.inference.steps import Steps
 from glmlinks.numerics import Array
 
-_CURVE_POINTS = 50
-
 
 class Variables(Mapping[str, Variable]):
     """The variables of a specification, as they are in a sample."""
@@ -122,15 +120,15 @@ class Variables(Mapping[str, Variable]):
             axes[variable.name] = variable
         return list(axes.values())
 
-    def grid(self, variable: Variable) -> list[Any]:
+    def grid(self, variable: Variable, points: int) -> list[Any]:
         """A variable's levels; or values across its range, with both sides of each jump."""
         if variable.levels or variable.is_dummy:
             return list(variable.levels or (0, 1))
         ends = self.sample.reduce(functools.partial(_ends, variable.expression), operator.add)
         low, high = min(ends), max(ends)
-        if variable.expression.code and variable.is_count and high - low < _CURVE_POINTS:
+        if variable.expression.code and variable.is_count and high - low < points:
             return list(np.arange(low, high + 1.0))
-        grid = [low + (high - low) * share for share in np.linspace(0, 1, _CURVE_POINTS)[:-1]]
+        grid = [low + (high - low) * share for share in np.linspace(0, 1, points)[:-1]]
         sides = [side for jump in variable.jumps for side in (jump.below, jump.above) if side]
         return sorted({*grid, high, *(side[variable.name][0] for side in sides)})
 

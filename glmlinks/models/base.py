@@ -191,6 +191,7 @@ class Model(Description, Storable, GenericLikelihoodModel):
             start_params, cov_type = None, start_params
         check_keywords(habits, [*_HABITS, *Settings.KEYWORDS, "start_params", "maxiter", "tol"])
         model, settings = Settings.resolve(self, cov_type, cov_kwds, information, scale, use_t)
+        model._require_variation()
         return model._fitted(settings, model._controls(start_params, maxiter, tol), {})
 
     def fit_regularized(
@@ -372,6 +373,18 @@ class Model(Description, Storable, GenericLikelihoodModel):
             self._fences,
             np.eye(self.nparams) if free is None else free,
         )
+
+    def _require_variation(self) -> None:
+        totals = self.dataset.sample.totals
+        for name, won, lost in zip(
+            self.spec.outcome_names, totals.successes, totals.failures, strict=True
+        ):
+            if not (won and lost):
+                raise separation.SeparationError(
+                    f"{name} is a {'success' if won else 'failure'} in every row used, so the "
+                    "likelihood has no maximum. Check the subset and the rows lost to missing "
+                    f"values. {self._separation_advice}"
+                )
 
     def _fences(self) -> Fences | None:
         if "fences" not in self._of_data:

@@ -312,9 +312,7 @@ class BivariateModel(Model, stored_as="bivariate"):
     def _notes(self) -> list[str]:
         names, notes = self.spec.outcome_names, []
         if self.spec.observed == "product":
-            return [
-                f"Only {self._product_name} is observed. The fit is the best of several starts."
-            ]
+            return [f"Only {self._product_name} is observed."]
         if self.spec.observed == "selection":
             notes.append(f"{names[1]} is observed only where {self.spec.outcomes[0].event}.")
         first = self.spec.recursion[0] if self.spec.recursion else 0

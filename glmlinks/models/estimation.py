@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from glmlinks.data.design import Design
 from glmlinks.data.messages import listing
 from glmlinks.data.sample import Sample
 from glmlinks.inference.likelihood import Likelihood
-from glmlinks.inference.maxima import Landscape, Peak, distinct
+from glmlinks.inference.maxima import NEAR, Landscape, Peak, distinct
 from glmlinks.inference.search import Controls, Estimate, restricted
 from glmlinks.links import Link
 from glmlinks.models import separation
@@ -25,8 +26,7 @@ if TYPE_CHECKING:
 
 #: A search on a miniature only has to come near.
 _ROUGH = Controls(tol=1e-3, maxiter=40)
-#: Other maxima within this much of the highest are kept, since intervals may have to cover them.
-_NEAR, _MOST_RIVALS = 8.0, 10
+_MOST_RIVALS = 10
 
 
 def maximum_likelihood(model: Model, controls: Controls) -> Estimate:
@@ -57,7 +57,11 @@ def maximum_likelihood(model: Model, controls: Controls) -> Estimate:
 
 
 def climb(
-    landscape: Landscape, starts: list[Array], controls: Controls, use_miniature: bool = True
+    landscape: Landscape,
+    starts: list[Array],
+    controls: Controls,
+    use_miniature: bool = True,
+    more_starts: Callable[[], list[Array]] = list,
 ) -> list[Peak]:
     """The maxima, from the highest. A miniature of a large sample narrows the starts down."""
     likelihood, hessian = landscape.likelihood, controls.hessian
@@ -76,23 +80,15 @@ def climb(
     with progress_bar("Fitting", "evaluations", enabled=family.has_dear_hessian) as bar:
         counted = replace(landscape, on_evaluation=bar.update)
         peaks = distinct(counted.climb(start, controls, hessian) for start in starts)
-        return counted.explore(peaks, controls) if controls.explores else peaks
+        return counted.explore(peaks, controls, more_starts) if controls.explores else peaks
 
 
 def summarised(peaks: list[Peak]) -> Estimate:
     """The highest maximum, with the points and values of any that come near it."""
     best, *others = (peak.maximum for peak in peaks)
-    rivals = [[m.point, float(m.value)] for m in others if m.value > best.value - _NEAR]
+    rivals = [[m.point, float(m.value)] for m in others if m.value > best.value - NEAR]
     details = {"is_multimodal": True, "rivals": rivals[:_MOST_RIVALS]} if others else {}
     return Estimate.of(best, peaks[0].free, details=details)
-
-
-def first_starts(model: Model, landscape: Landscape) -> list[Array]:
-    """For a likelihood with a penalty or a prior: where that is high, and where the data are."""
-    starts = model._starts(centred_start(model, landscape.likelihood))
-    if not landscape.is_concave:
-        starts += model._starts(pilot_start(model, landscape.likelihood))[:1]
-    return starts
 
 
 def centred_start(model: Model, likelihood: Likelihood) -> Array:

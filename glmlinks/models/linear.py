@@ -154,7 +154,8 @@ class LinearResults(Results, stored_as="linear results"):
         return self._lr_df if self.use_t and not self._settings.is_sandwich else super()._df
 
     def _normal_loglike(self, half_squares: float) -> float:
-        return _normal_loglike(half_squares, self._totals["weight"], self._totals["trials"])
+        variance = -2 * half_squares / self._totals["weight"]
+        return float(-self._totals["trials"] / 2 * (np.log(2 * np.pi * variance) + 1))
 
     def _covariance_factor(self) -> float:
         if self.cov_type == "cluster" and self._settings.corrects:
@@ -168,10 +169,6 @@ class LinearResults(Results, stored_as="linear results"):
             ("Adjusted R-squared", f"{self.rsquared_adj:.4f}"),
             ("Fitted outside [0, 1]", f"{self.n_outside:,}"),
         ]
-
-
-def _normal_loglike(half_squares: float, weight: float, trials: float) -> float:
-    return float(-trials / 2 * (np.log(2 * np.pi * -2 * half_squares / weight) + 1))
 
 
 def _count_outside(params: Array, block: Sample) -> float:
@@ -213,49 +210,42 @@ class LinearProbabilityModel(Model, stored_as="linear"):
         """None."""
 
     def loglike(self, params: Any) -> float:
-        """The normal log-likelihood at the best variance for these parameters, as for OLS."""
-        return _normal_loglike(self._half_squares(params), *self._weight_and_trials)
+        """The normal log-likelihood, with the variance at its estimate, as `llf` has it."""
+        totals, halves = (
+            self.dataset.sample.totals,
+            self._likelihood()(self._theta(params), 0).value,
+        )
+        variance = 1 / (self._precision * totals.mean_weight)
+        return float(halves * self._precision - totals.trials * np.log(2 * np.pi * variance) / 2)
 
     def loglikeobs(self, params: Any) -> Array:
         """Each row's share of `loglike`."""
-        (weight, trials), sample = self._weight_and_trials, self.dataset.sample
-        variance = -2 * self._half_squares(params) / weight
+        sample = self.dataset.sample
         halves = super().loglikeobs(params) - weigh(sample.weights, sample.log_combinations())
-        return (
-            (halves / variance - sample.individuals * np.log(2 * np.pi * variance) / 2)
-            * trials
-            / weight
-        )
+        individuals = sample.individuals / sample.totals.mean_weight
+        variance = 1 / (self._precision * sample.totals.mean_weight)
+        return halves * self._precision - individuals * np.log(2 * np.pi * variance) / 2
 
     def score(self, params: Any) -> Array:
         """The gradient of `loglike`."""
-        return super().score(params) * self._precision(params)
+        return super().score(params) * self._precision
 
     def score_obs(self, params: Any) -> Array:
         """Each row's share of `score`."""
-        return super().score_obs(params) * self._precision(params)
+        return super().score_obs(params) * self._precision
 
     def hessian(self, params: Any) -> Array:
         """The Hessian of `loglike`."""
-        score, (_, trials) = self.score(params), self._weight_and_trials
-        return (
-            super().hessian(params) * self._precision(params) + 2 * np.outer(score, score) / trials
-        )
+        return super().hessian(params) * self._precision
 
     def information(self, params: Any) -> Array:
         """The expected information."""
-        return super().information(params) * self._precision(params)
+        return super().information(params) * self._precision
 
-    def _half_squares(self, params: Any) -> float:
-        return float(self._likelihood()(self._theta(params), 0).value)
-
-    def _precision(self, params: Any) -> float:
-        return self._weight_and_trials[1] / (-2 * self._half_squares(params))
-
-    @property
-    def _weight_and_trials(self) -> tuple[float, float]:
-        totals = self.dataset.sample.totals
-        return totals.mean_weight * totals.trials, totals.trials
+    @functools.cached_property
+    def _precision(self) -> float:
+        """The trials over the least sum of squares."""
+        return self.dataset.sample.totals.trials / (-2 * self._estimate(Controls()).value)
 
     def _estimate(self, controls: Controls, penalty: dict[str, Any] | None = None) -> Estimate:
         return Estimate.of(*search(self._likelihood(), (), np.zeros(self.nparams), controls))

@@ -20,7 +20,7 @@ from glmlinks.data.specification import Specification
 from glmlinks.inference.family import Family, NoExpectedInformation, SingleIndex
 from glmlinks.inference.likelihood import Kernel, Likelihood
 from glmlinks.inference.predictor import Predictor
-from glmlinks.inference.search import Controls, Estimate
+from glmlinks.inference.search import Controls, Estimate, search
 from glmlinks.links import Probit, link_log_probability
 from glmlinks.models.base import Model
 from glmlinks.models.bivariate import Bivariate
@@ -284,6 +284,7 @@ class MultivariateProbit(Model, stored_as="multivariate"):
         if len(self.family.links) == 2:
             found, error = estimate(self, controls), 0.0
         else:
+            self._refuse_perfect_correlations()
             rough = estimate(
                 self.clone(points=min(self.family.points, 32)),
                 replace(controls, tol=1e-3, is_rough=True),
@@ -300,6 +301,31 @@ class MultivariateProbit(Model, stored_as="multivariate"):
         return replace(
             found, details={**found.details, "points": self.family.points, "error": error}
         )
+
+    def _refuse_perfect_correlations(self) -> None:
+        """Find at once, from the exact likelihood of a pair, what simulation would crawl to."""
+        if self.options["correlation"] == "exchangeable":
+            return
+        likelihood, names = self._likelihood(), self._wide_spec.outcome_names
+        shown = np.array([likelihood.sample.failures, likelihood.sample.successes])
+        for position, (j, k) in enumerate(self.family.pairs, self.coordinates.coefficients):
+            counts = shown[:, j] @ shown[:, k].T
+            if counts.all():
+                continue
+            slots, identity = likelihood.coordinates.slots, np.eye(self.nparams)
+            free = identity[:, np.unique(np.r_[slots[j], slots[k], position])]
+            pair = replace(likelihood, sample=_only(likelihood.sample, (j, k)))
+            found, _ = search(
+                pair, self.family.scalars, np.zeros(self.nparams), Controls(1e-6, 25), free
+            )
+            if not found.converged and abs(found.point[position]) > 2:
+                first, second = np.argwhere(counts == 0)[0]
+                raise ValueError(
+                    f"No row has {names[j]} = {first} with {names[k]} = {second}, and their "
+                    f"correlation tends to {np.sign(found.point[position]):g}, so the likelihood "
+                    "has no maximum. Drop or merge one of them, use correlation='exchangeable', "
+                    "or fit the two with BivariateModel."
+                )
 
     def _accurate_at(self, thetas: Array | None) -> Self:
         """Simulation error hardly changes across a posterior, so few points serve it."""
@@ -347,6 +373,17 @@ class MultivariateProbit(Model, stored_as="multivariate"):
         return facts + [("Outcomes per group", str(len(self.family.links)))] * (
             len(self.spec.outcomes) == 1
         )
+
+
+def _only(sample: Sample, outcomes: tuple[int, ...]) -> Sample:
+    """The sample with the other outcomes unobserved."""
+
+    def kept(counts: tuple[Array, ...]) -> tuple[Array, ...]:
+        return tuple(own * (j in outcomes) for j, own in enumerate(counts))
+
+    return replace(
+        sample, successes=kept(sample.successes), failures=kept(sample.failures), is_binary=False
+    )
 
 
 def _check_long(dataset: Dataset, correlation: str) -> None:

@@ -124,9 +124,17 @@ def estimate(model: Model, controls: Controls, penalty: dict[str, Any]) -> Estim
         controls = replace(controls, start=plain.theta)
     landscape = model._landscape(likelihood, climbed)
     starts = (
-        estimation.first_starts(model, landscape) if controls.start is None else [controls.start]
+        [controls.start]
+        if controls.start is not None
+        else model._starts(estimation.centred_start(model, likelihood))
     )
-    found = estimation.summarised(estimation.climb(landscape, starts, controls))
+    peaks = estimation.climb(
+        landscape,
+        starts,
+        controls,
+        more_starts=lambda: model._starts(estimation.pilot_start(model, likelihood))[:1],
+    )
+    found = estimation.summarised(peaks)
     if needs_root:
         adjusted = firth.Adjusted(likelihood, model.dataset.sample.totals.mean_weight, False)
         found = firth.reduce_bias(adjusted, found, controls)

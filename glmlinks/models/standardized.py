@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 from glmlinks.data.sample import Sample
 from glmlinks.numerics import Array
 from glmlinks.numerics.bulk import bulk
+from glmlinks.numerics.linalg import column_ends
 from glmlinks.numerics.parallel import add
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ def observed(block: Sample, equation: int) -> tuple[Array, Array, Any]:
 def _moments(sample: Sample, equation: int) -> tuple[Array, Array, Array, Array, float]:
     def sums(block: Sample) -> tuple[Any, ...]:
         matrix, weights, offset = observed(block, equation)
-        ends = np.array([-matrix.min(axis=0, initial=np.inf), matrix.max(axis=0, initial=-np.inf)])
+        ends = column_ends(matrix)
         return (weights.sum(), weights @ matrix, 0.0 if offset is None else weights @ offset), ends
 
     (weight, total, offset), ends = sample.reduce(

@@ -38,6 +38,16 @@ def gram(matrix: Array) -> Array:
     return np.dot(matrix.T, matrix)
 
 
+def column_ends(matrix: Array) -> Array:
+    """Each column's least value, negated, above its greatest; so ``np.maximum`` merges two."""
+    if matrix.flags.c_contiguous and matrix.size and len(matrix) >= 256:
+        # NumPy is slow to reduce many short rows, so lay 64 of them end to end first.
+        wide = matrix[: len(matrix) // 64 * 64].reshape(-1, 64 * matrix.shape[1])
+        folded = np.reshape([wide.min(axis=0), wide.max(axis=0)], (128, -1))
+        matrix = np.vstack([folded, matrix[-64:]])
+    return np.array([-matrix.min(axis=0, initial=np.inf), matrix.max(axis=0, initial=-np.inf)])
+
+
 def unit_diagonal(matrix: Array) -> tuple[Array, Array]:
     """Scale a symmetric matrix to a diagonal of ones; also return the divisors."""
     scale = np.sqrt(np.abs(matrix.diagonal(0, -2, -1)))

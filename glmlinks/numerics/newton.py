@@ -154,17 +154,19 @@ def maximize_many(
     maxiter: int = 25,
     free: Array | None = None,
     max_step: Numeric = np.inf,
+    floor: float = -np.inf,
 ) -> Maxima:
     """Newton's method for a stack of small problems at once. Hard ones are left unconverged.
 
     ``objective(points, which)`` evaluates the problems numbered `which`, with two derivatives.
-    The other arguments are those of `maximize`.
+    A search that crawls far below `floor` is given up. The other arguments are those of `maximize`.
     """
     points, steps = starts.copy(), np.zeros_like(starts)
     hessians = np.zeros((*starts.shape, starts.shape[1]))
     values, converged = np.full(len(starts), -np.inf), np.zeros(len(starts), dtype=bool)
     active = np.arange(len(starts))
-    for _ in range(maxiter):
+    hopes = np.zeros(len(starts))
+    for iteration in range(maxiter):
         if not len(active):
             break
         value, gradient, hessian = objective(points[active] + steps[active], active)
@@ -183,7 +185,9 @@ def maximize_many(
         points[moved[done]] += steps[moved[done]]
         values[moved[done]] += gains[done] / 2
         converged[moved[done]] = True
-        active = active[~converged[active] & (values[active] > -np.inf)]
+        hopes[moved] = gains * (maxiter - iteration) if iteration > 15 else np.inf
+        is_hopeless = (values == -np.inf) | (values + hopes < floor)
+        active = active[~(converged | is_hopeless)[active]]
     return Maxima(points, values, hessians, steps, converged)
 
 

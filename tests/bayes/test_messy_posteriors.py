@@ -72,3 +72,20 @@ def test_arviz_gets_parameters_whose_names_it_reserves():
     model = gl.logit("y ~ chain + I(z / 2)", simulated().rename(columns={"x": "chain"}))
     names = list(gl.bayes.sample(model, seed=1).to_arviz().posterior.data_vars)
     assert names == ["Intercept", "chain_", "I(z \N{DIVISION SLASH} 2)"]
+
+
+def test_leave_one_out_refits_where_importance_sampling_fails():
+    data, prior = miscoded(60, 1, 30.0), stats.norm(0, 3)
+    loo = gl.bayes.sample(gl.logit("y ~ x", data), gl.bayes.Prior(prior), seed=1).loo()
+    a, b = np.meshgrid(np.linspace(-3, 3, 121), np.linspace(-2, 6, 801))
+    logs = special.log_expit(
+        (2 * data["y"].to_numpy() - 1) * (a[..., None] + b[..., None] * data["x"].to_numpy())
+    )
+    whole = logs.sum(axis=-1) + prior.logpdf(a) + prior.logpdf(b)
+    assert loo.pareto_k[0] > 0.7 and "refitted" in str(loo)
+    close(
+        loo.pointwise[0],
+        special.logsumexp(whole) - special.logsumexp(whole - logs[..., 0]),
+        0,
+        0.05,
+    )

@@ -93,8 +93,8 @@ def test_firths_tables_agree_with_its_test():
 
 
 def test_an_interval_covers_a_second_maximum_that_is_about_as_high():
-    model = gl.BinomialModel.from_formula("y ~ x", miscoded(100, 2), link="cauchit")
-    results, other = model.fit(), model.fit([0, 1])
+    model = gl.BinomialModel.from_formula("y ~ x", miscoded(120, 4, 70.0), link="cauchit")
+    results, other = model.fit(), model.fit([0, 1.5])
     assert 0 < results.llf - other.llf < HALF_CHI_SQUARE
     low, high = results.conf_int().loc["x"]
     assert low < results.params["x"] < 0.01 < other.params["x"] < high
@@ -174,7 +174,8 @@ def test_a_scalar_is_tested_at_its_null_and_a_prediction_not_at_all():
     plackett = build("plackett").fit()
     low, high = np.log(plackett.conf_int().loc["theta"])
     close(plackett.tvalues["theta"], (high + low) / (high - low) * 1.959964, 1e-6)
-    assert np.isnan(build("random intercept").fit().pvalues["sigma"])
+    mixed = build("random intercept").fit()
+    close(mixed.pvalues["sigma"], mixed.lr_test().pvalue)
     assert plackett.get_prediction(average=True).summary_frame()["p_value"].isna().all()
 
 
@@ -182,3 +183,47 @@ def test_a_labelled_hypothesis_goes_by_its_labels():
     results = gl.logit("y ~ x + z", simulated()).fit()
     hypothesis = pd.DataFrame({"z": [1], "x": [0], "Intercept": [0]})
     close(results.t_test(hypothesis).tvalue, results.tvalues["z"])
+
+
+def test_copies_within_a_cluster_sharpen_neither_the_roc_area_nor_calibration():
+    data = simulated().assign(row=np.arange(300))
+    plain = gl.logit("y ~ x", data).fit()
+    copies = gl.logit("y ~ x", pd.concat([data] * 8)).fit("cluster", cov_kwds={"groups": "row"})
+    close(copies.roc().std_error, plain.roc().std_error, 0.01)
+    close(copies.roc(pd.concat([data] * 3)).std_error, plain.roc().std_error, 0.01)
+    close(copies.hosmer_lemeshow().pvalue, plain.hosmer_lemeshow().pvalue, 0, 0.06)
+    assert "not independent" in str(copies.roc(data.drop(columns="row")))
+    assert np.isnan(copies.hosmer_lemeshow(data=data.drop(columns="row")).pvalue)
+
+
+def test_tests_of_fit_keep_their_size_on_clustered_rows_and_sparse_counts():
+    rng, clustered, sparse = np.random.default_rng(0), [], []
+    for _ in range(150):
+        x, shared = rng.normal(size=(2, 80))
+        rows = {"x": np.repeat(x, 8), "unit": np.repeat(np.arange(80), 8)}
+        rows["y"] = rows["x"] + 0.8 * np.repeat(shared, 8) + 0.6 * rng.normal(size=640) > 0
+        fit = gl.probit("y ~ x", rows).fit("cluster", cov_kwds={"groups": "unit"})
+        clustered.append(fit.hosmer_lemeshow().pvalue)
+        counts = {"x": x, "won": rng.binomial(3, special.expit(x - 1))}
+        fit = gl.logit("cbind(won, 3 - won) ~ x", counts).fit()
+        sparse.append([fit.pearson_test().pvalue, fit.deviance_test().pvalue])
+    assert np.mean(np.less(clustered, 0.1)) < 0.15
+    close(np.mean(np.less(sparse, 0.1), axis=0), 0.1, 0, 0.05)
+
+
+def test_firth_fits_data_without_events():
+    rows = gl.logit("y ~ t", {"y": [0] * 30, "t": [0] * 10 + [1] * 20})
+    for model in (rows, gl.logit("cbind(0 * n, n) ~ t", {"n": [10, 20], "t": [0, 1]})):
+        results = model.fit_regularized("firth")
+        close(results.params, np.log([0.5 / 10.5, 10.5 / 20.5]), 1e-6)
+        assert "profile likelihood" in str(results.summary())
+        with pytest.raises(gl.SeparationError, match="failure in every row"):
+            model.fit()
+
+
+@pytest.mark.parametrize("third", ["y1", "1 - y1", "y1 * y3"])
+def test_a_multivariate_probit_refuses_outcomes_that_determine_each_other(third):
+    with pytest.raises(ValueError, match=r"No row has y1 = . with y3 = ."):
+        gl.MultivariateProbit.from_formula(
+            "y1 + y2 + y3 ~ x", simulated().eval(f"y3 = {third}")
+        ).fit()

@@ -369,6 +369,9 @@ class Fit(Reports, Saved, LikelihoodModelResults):
 
     @recorded
     def _null_loglike(self) -> float:
+        totals = self._dataset.sample.totals
+        if not (totals.successes.all() and totals.failures.all()):
+            return np.nan  # an outcome that never varies has no finite intercept
         has_constant = [eq.design.constant.any() for eq in self.model.spec.equations]
         dataset = self._dataset.with_designs(
             [["const"] * int(has) for has in has_constant],

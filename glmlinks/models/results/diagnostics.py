@@ -145,13 +145,14 @@ class Diagnostics(Fit):
     def hosmer_lemeshow(
         self, groups: int = 10, data: Any = None, *, outcome: str | None = None
     ) -> HypothesisTest:
-        """Test calibration in `groups` of similar probability. Ties stay in one group."""
+        """Test calibration in `groups` of similar probability. Ties stay in one group.
+
+        Clusters, groups and overdispersion are allowed for by Rao and Scott's design effect.
+        """
         self._require_likelihood("Hosmer-Lemeshow test")
-        test = classification.hosmer_lemeshow(
+        return classification.hosmer_lemeshow(
             self._score_one(outcome, data), groups, data is not None
         )
-        is_grouped = "groups" in self.model.spec.option_columns or self.cov_type == "cluster"
-        return replace(test, notes=["The test takes the rows as independent."] * is_grouped)
 
     def pearson_test(self) -> HypothesisTest:
         """Pearson's chi-square test of fit, for rows of counts."""
@@ -246,7 +247,8 @@ class Diagnostics(Fit):
             raise ValueError("The model has no variable to plot.")
         axes = plots.panels(len(chosen), ax, sharey=True)
         for axis, variable in zip(axes, chosen, strict=True):
-            grid = known.grid(variable)
+            # Likelihood-ratio limits take a search at each point.
+            grid = known.grid(variable, 50 if self._region is None else 15)
             table = self.get_prediction(None, which, given, atexog={variable.name: grid}, at=at)
             frame = table.summary_frame(alpha)
             along = frame.columns[frame.columns.get_loc("estimate") - 1]
@@ -311,7 +313,29 @@ class Diagnostics(Fit):
         return self._scores(self._dataset)
 
     def _scores(self, dataset: Dataset) -> list[Scored]:
-        return self.model._score(self._estimate, dataset.sample)
+        sample, scores = dataset.sample, self.model._score(self._estimate, dataset.sample)
+        is_clustered = self.cov_type == "cluster"
+        if is_clustered or "groups" in self.model.spec.option_columns:
+            label = "cluster" if is_clustered else "groups"
+            column = (
+                self._settings.clusters if is_clustered else self.model.spec.option_columns[label]
+            )
+            if (
+                label not in sample.labels
+                and column
+                and dataset.table is not None
+                and column in dataset.table
+            ):
+                sample = dataset.labelled(**{label: column})
+            units = (
+                sample.labels[label].codes if label in sample.labels else np.full(sample.size, -1)
+            )
+            return [replace(scored, units=units) for scored in scores]
+        if sample.has_counts and (
+            self._settings.scale or self._settings.is_sandwich or self.model.k_extra
+        ):
+            return [replace(s, units=np.arange(sample.size), units_are_rows=True) for s in scores]
+        return scores
 
     def _score_one(self, outcome: str | None, data: Any) -> Scored:
         scores = {scored.name: scored for scored in self._score_all(data)}
@@ -349,14 +373,16 @@ class Diagnostics(Fit):
             raise ValueError(
                 "The model has a parameter for every row, so its fit cannot be tested."
             )
-        notes = []
-        if (sparse := np.mean(expected < 5)) > 0.2:
-            notes = [
-                f"An expected count is under 5 in {sparse:.0%} of rows, so the p-value is rough."
-            ]
-        return kind.of(
-            f"{name} test", np.sum(scored.frequency * residuals(scored) ** 2), df, notes=notes
+        statistic = np.sum(scored.frequency * residuals(scored) ** 2)
+        if (sparse := np.mean(expected < 5)) <= 0.2:
+            return kind.of(f"{name} test", statistic, df)
+        note = (
+            f"An expected count is under 5 in {sparse:.0%} of rows, so the p-value is that of a "
+            "scaled chi-square with the statistic's own mean and variance."
         )
+        counts = functools.partial(self.model.family.count_distribution, scalars=self._scalars)
+        ratios = scored.moment_ratios(residuals, counts)
+        return kind.of(f"{name} test", statistic, df, notes=[note], moment_ratios=ratios)
 
     def _why_no_r_squared(self, kind: str) -> str:
         if self.model._no_likelihood and kind not in ("tjur", "efron"):

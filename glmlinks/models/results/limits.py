@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from glmlinks.data.messages import listing
 from glmlinks.inference.region import Region
 from glmlinks.inference.search import Controls, edges
 from glmlinks.inference.uncertainty import critical_value
@@ -67,29 +68,32 @@ class Limits(Restrictions):
         """Whether the objective is too far from quadratic for Wald's limits, at a finite fit."""
         if not (self._settings.profiles and self.converged and self._trusts_likelihood):
             return False
-        if self._penalty.get("method") in ("firth", "jeffreys") or self._close_rivals:
+        if self._penalty.get("method") in ("firth", "jeffreys"):
             return True
         return bool(self._penalty) and any(pilot.cone for pilot in self.model._pilots)
 
     @property
     def _close_rivals(self) -> list[Array]:
-        return [
-            point for point, value in self._estimate.rivals if value > self._estimate.value - _RIVAL
-        ]
+        level = self._estimate.value - _RIVAL
+        return [point for point, value in self._estimate.rivals if value > level]
 
     @property
     def _profiled(self) -> list[int]:
         """The parameters whose limits and tests are the profile's by default."""
         if self._is_curved:
             return list(range(self.model.nparams))
-        positions = np.flatnonzero(~self._is_regular).tolist()
+        basis, theta = self.model.coordinates.basis, self._estimate.theta
+        is_doubtful, spread = ~self._is_regular, np.linalg.norm(self._uncertainty.root, axis=1)
+        for rival in self._close_rivals:
+            is_doubtful = is_doubtful | (np.abs(basis @ (rival - theta)) > spread)
+        positions = np.flatnonzero(is_doubtful).tolist()
         can_profile = self._settings.profiles and self.converged and self._trusts_likelihood
         is_quick = len(positions) <= MOST_PROFILED and self.model.nparams <= MOST_PARAMETERS
         return positions if can_profile and is_quick else []
 
     @functools.cached_property
     def _profiler(self) -> Limits:
-        """The fit itself; or, for a bias reduction that maximises nothing, that of Jeffreys's penalty."""
+        """The fit itself; or Jeffreys's, for a bias reduction that maximises nothing."""
         if self._penalty.get("method") != "firth" or self.model.family.links[0].is_logistic:
             return self
         estimate = self.model._estimate(Controls(), {"method": "jeffreys"})
@@ -114,7 +118,7 @@ class Limits(Restrictions):
     def _region(self) -> Region | None:  # type: ignore[override]
         if not (self._settings.profiles and self.converged) or "drift" in self._shape:
             return None
-        if not (self._has_limit or self._is_curved):
+        if not (self._has_limit or self._is_curved or self._close_rivals):
             return None
         has_rows = self._dataset.rows is not None
         is_possible = has_rows and self._trusts_likelihood and self.model.nparams <= MOST_PARAMETERS
@@ -122,7 +126,14 @@ class Limits(Restrictions):
         centre, held = self._inside if self._has_limit else (fit._estimate.theta, None)
         objective = fit._fall() if is_possible else None
         starts = [centre, *fit._close_rivals]
-        return Region(self._uncertainty, self.model.coordinates.basis, starts, held, objective)
+        return Region(
+            self._uncertainty,
+            self.model.coordinates.basis,
+            starts,
+            held,
+            objective,
+            self._is_curved,
+        )
 
     def _fall(self) -> Objective:
         """The objective over all rows, less its maximum and over the dispersion."""
@@ -177,9 +188,8 @@ class Limits(Restrictions):
             kind = kind or ("penalised " if self._penalty else "")
             return [f"Tests and limits are those of the {kind}profile likelihood."]
         if self._profiled:
-            return [
-                "Where there is no error, the test and the limits are the profile likelihood's."
-            ]
+            names = listing((self.model.param_names[i] for i in self._profiled), quote=False)
+            return [f"Tests and limits are the profile likelihood's for {names}."]
         if self._has_limit and self._trusts_likelihood and self.converged:
             return ["conf_int(method='profile', params=...) gives the limits that are NaN here."]
         return []

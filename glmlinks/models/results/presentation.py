@@ -26,6 +26,39 @@ from glmlinks.numerics import Array
 class Presentation(Testing):
     """Tables of the estimates."""
 
+    @property
+    def tvalues(self) -> Any:
+        """The estimates over their errors.
+
+        Where `conf_int` profiles, or a scalar's null is the end of its range, the signed root of
+        the likelihood ratio. Other scalars are tested at their null, on their unbounded scale.
+        """
+        values = np.array(super().tvalues)
+        if test := self._boundary_test:
+            values[-1] = np.sqrt(test.statistic)
+        return self._named(values)
+
+    @property
+    def pvalues(self) -> Any:
+        """The p-values of `tvalues`: two-sided, but for a null at the end of a range."""
+        values = np.array(super().pvalues)
+        if test := self._boundary_test:
+            values[-1] = test.pvalue
+        return self._named(values)
+
+    @property
+    def _boundary_test(self) -> HypothesisTest | None:
+        if self.model.k_extra != 1 or np.isfinite(self._nulls[-1]) or not self.converged:
+            return None
+        return next((test for test in self._tests if test.on_boundary), None)
+
+    @property
+    def _tests(self) -> list[HypothesisTest]:
+        return [
+            HypothesisTest(**{field: stored[key] for key, field in TEST_FIELDS.items()})
+            for stored in self._summary_tests
+        ]
+
     def summary(
         self,
         yname: str | None = None,
@@ -205,6 +238,7 @@ class Presentation(Testing):
             ("McFadden R-squared", f"{round(1 - self._loglike / self._null_loglike, 4) + 0:.4f}"),
         ]
 
+    @np.errstate(divide="ignore")
     def _derived_rows(self, alpha: float, show: Any) -> list[list[str]]:
         """Increasing functions of the scalar, such as Kendall's tau, with their intervals."""
         rows = []
@@ -249,9 +283,7 @@ class Presentation(Testing):
         if self._estimate.failure:
             notes.append(self._failure_note)
         else:
-            for stored in self._summary_tests:
-                fields = {field: stored[key] for key, field in TEST_FIELDS.items()}
-                notes.append(HypothesisTest(**fields).sentence())
+            notes += [test.sentence() for test in self._tests]
         if self._estimate.separation:
             notes.append(self._separation_note)
         params: Array = np.asarray(self.params)

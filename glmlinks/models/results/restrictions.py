@@ -11,9 +11,17 @@ from scipy.linalg import block_diag, null_space
 
 from glmlinks.data.formula import constraints
 from glmlinks.inference.covariance import sandwich, score_products
-from glmlinks.inference.hypotheses import HypothesisTest, Restriction, profile_limit, wald_statistic
+from glmlinks.inference.hypotheses import (
+    HypothesisTest,
+    Restriction,
+    limit_by_newton,
+    profile_limit,
+    wald_statistic,
+)
 from glmlinks.inference.labels import by_label
+from glmlinks.inference.maxima import Peak, distinct
 from glmlinks.inference.search import Controls, restricted, satisfying
+from glmlinks.models import penalties
 from glmlinks.models.results.core import BLIND_NOTE, Fit
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import independent_columns, inverse_within, square_root
@@ -175,12 +183,7 @@ class Restrictions(Fit):
         """The maximum under a restriction, and the directions that were free without it."""
         model, estimate = self.model, self._estimate
         if needs_likelihood:
-            self._require_likelihood(needs_likelihood)
-        if needs_likelihood and "drift" in self._shape:
-            raise ValueError(
-                f"A {needs_likelihood} would take the link's estimated shape as known. Use Wald "
-                "tests and intervals, which allow for it."
-            )
+            self._require_profile(needs_likelihood)
         # A restriction on an infinite coefficient brings the separated rows back in.
         is_limit = not self._sides(matrix).any()
         likelihood = self._likelihood if is_limit else model._likelihood()
@@ -211,12 +214,23 @@ class Restrictions(Fit):
                 peaks.append(
                     landscape.climb(satisfying(point, rows, values, free @ free.T), Controls())
                 )
-            peaks = landscape.explore(peaks, Controls())
+            # The other maxima of the fit lead to most of those under a restriction.
+            peaks = distinct(peaks)
+            if not landscape.is_large:
+                peaks = replace(landscape, effort=0.25).explore(peaks, Controls())
         found = peaks[0].maximum
         if not is_limit or "flat" in found.failure:
             # Other coefficients may still run off to infinity; the value converges regardless.
             found = replace(found, failure="")
         return found, free
+
+    def _require_profile(self, what: str) -> None:
+        self._require_likelihood(what)
+        if "drift" in self._shape:
+            raise ValueError(
+                f"A {what} would take the link's estimated shape as known. Use Wald tests and "
+                "intervals, which allow for it."
+            )
 
     def _drop(self, found: Maximum) -> float:
         """Twice the fall of the objective to a restricted maximum."""
@@ -253,6 +267,8 @@ class Restrictions(Fit):
         if limit:
             trials = np.sign(limit) * step * 2.0 ** np.arange(30)
             inside = next((value for value in trials if root_drop(value) < critical), np.nan)
+        self._require_profile("profile likelihood")
+        objective = penalties.objective(self.model, self._likelihood, self._penalty)
         level = self._estimate.value - critical**2 / 2 * self.scale
         rivals = [point for point, value in self._estimate.rivals if value > level and not limit]
         ends = []
@@ -265,7 +281,20 @@ class Restrictions(Fit):
             for point in rivals:
                 if sign * (basis @ point - start) > 0:
                     start, latest[0] = basis @ point, point
-            end = profile_limit(root_drop, start, sign * step, critical, edge)
+            point = self._estimate.theta if latest[0] is None else latest[0]
+            if (
+                self._is_regular.all()
+                and (
+                    found := limit_by_newton(
+                        objective, point, self._estimate.free, sign * basis, level
+                    )
+                )
+                is not None
+                and edges[0] < basis @ found < edges[1]
+            ):
+                end, latest[0] = basis @ found, found
+            else:
+                end = profile_limit(root_drop, start, sign * step, critical, edge)
             # That followed one maximum. Where another is higher at the end, go on along the best.
             may_go_on = np.isfinite(end) and end != edge and not self._has_one_maximum
             if may_go_on and root_drop(end, explores=True) < critical - 1e-3:
@@ -274,7 +303,16 @@ class Restrictions(Fit):
             ends.append(end)
         return ends
 
-    @property
+    @functools.cached_property
     def _has_one_maximum(self) -> bool:
-        is_concave = self.model._landscape(self._likelihood, self._penalty).is_concave
-        return is_concave and not self.model.k_extra
+        """Whether the fit had no call to search widely. Its profiles then have none either."""
+        estimate = self._estimate
+        landscape = self.model._landscape(self._likelihood, self._penalty, estimate.free)
+        peak = Peak(
+            Maximum(estimate.theta, estimate.value, estimate.hessian, 0 * estimate.theta, 0),
+            estimate.free,
+        )
+        if landscape.is_large:
+            return True  # the other maxima of the fit must do
+        is_plain = not (self._on_boundary.any() or "is_multimodal" in estimate.details)
+        return is_plain and not (landscape.is_rugged([peak]) or landscape.has_loose_scalar([peak]))
