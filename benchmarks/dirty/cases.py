@@ -163,7 +163,25 @@ def both_below(h, k, u):
     return np.where(value > 1e-11, value, np.nan)  # smaller values are lost to rounding
 
 
-def bivariate(rng, kind, link="probit"):
+def plackett(a, b, u):
+    excess = np.expm1(np.clip(u, -12, 12))
+    middle = 1 + excess * (a + b)
+    return (
+        2 * (1 + excess) * a * b / (middle + np.sqrt(middle**2 - 4 * (1 + excess) * excess * a * b))
+    )
+
+
+def frank(a, b, u):
+    theta = np.sinh(np.clip(u, -3.7, 3.7)) + 1e-100
+    return -np.log1p(np.expm1(-theta * a) * np.expm1(-theta * b) / np.expm1(-theta)) / theta
+
+
+def clayton(a, b, u):
+    theta = np.exp(np.clip(u, -12, 3))
+    return np.exp(-np.log1p(np.expm1(-theta * np.log(a)) + np.expm1(-theta * np.log(b))) / theta)
+
+
+def bivariate(rng, kind, link="probit", copula=None):
     columns = data.predictors(rng, 3, 3)
     true, rows, rho = columns.true, len(columns.true), rng.uniform(-0.8, 0.8)
     errors = rng.multivariate_normal([0, 0], [[1, rho], [rho, 1]], rows).T
@@ -191,6 +209,11 @@ def bivariate(rng, kind, link="probit"):
         if kind == "product":
             both = np.nan_to_num(both_below(h, k, u))
             return np.log(np.where(frame["w"], both, 1 - both))
+        if copula:
+            a, b = special.ndtr(h), special.ndtr(k)
+            cell = signs[0] * signs[1] * copula(a, b, u) + (1 - first) * (1 - second)
+            cell += signs[0] * (1 - second) * a + signs[1] * (1 - first) * b
+            return np.log(np.where(cell > 1e-11, cell, np.nan))
         cell = both_below(normal(signs[0] * h), normal(signs[1] * k), signs[0] * signs[1] * u)
         return np.where((kind == "selection") & (first == 0), special.log_ndtr(-h), np.log(cell))
 
@@ -207,10 +230,57 @@ def bivariate(rng, kind, link="probit"):
         coefficient_starts(rng, x, y, count) / 3 for x, y in zip((left, right), shown, strict=True)
     ]
     return Case(
-        gl.biprobit(formulas, frame, observed=observed, link=link, copula="gaussian").fit,
+        gl.biprobit(
+            formulas,
+            frame,
+            observed=observed,
+            link=link,
+            copula=copula.__name__ if copula else "gaussian",
+        ).fit,
         nested,
         of_rows(loglike, [left, right, left[:, :1]]),
         np.column_stack([*starts, rng.uniform(-2.5, 2.5, count)]),
+    )
+
+
+def trivariate(rng):
+    columns = data.predictors(rng, 1, 2)
+    x, rows = with_constant(columns.recorded), len(columns.true)
+    errors = rng.normal(size=(3, rows)) + rng.normal(0, 0.7, (3, 1)) * rng.normal(size=rows)
+    y = np.column_stack([data.index(rng, columns.true, 0.6) + error > 0 for error in errors]) * 1
+    a, b, c = 2 * y.T - 1
+    nodes, weights = special.roots_legendre(8)
+
+    def loglike(h, k, m, u, v, w):
+        """Plackett's identity: the first outcome's correlations grow from zero."""
+        h, k, m = a * h, b * k, c * m
+        r, s, q = a * b * np.tanh(u), a * c * np.tanh(v), b * c * np.tanh(w)
+        total = special.ndtr(h) * np.nan_to_num(both_below(k, m, b * c * w))
+        for t, weight in zip((nodes + 1) / 2, weights / 2, strict=True):
+            volume = 1 - q**2 - t**2 * (r**2 + s**2 - 2 * r * s * q)
+            for own, other, near, far in ((r, s, k, m), (s, r, m, k)):
+                rest = 1 - (t * own) ** 2
+                mean = (t * (other - own * q) * h + (q - t * t * own * other) * near) / rest
+                density = np.exp(-(h * h - 2 * t * own * h * near + near**2) / (2 * rest))
+                below = special.ndtr((far - mean) * np.sqrt(rest / volume))
+                total = total + weight * own * density * below / (2 * np.pi * np.sqrt(rest))
+        # The rule is accurate only while the matrix is clearly positive definite.
+        is_regular = 1 - q**2 - r**2 - s**2 + 2 * r * s * q > 0.02
+        return np.log(np.where(is_regular & (total > 1e-9), total, np.nan))
+
+    def height(results):
+        """Without the simulation's error, where the rule above can tell."""
+        point = np.append(results.params[:-3], np.arctanh(results.params[-3:]))
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(objective(point[None])[0][0], nan=results.llf)
+
+    objective = of_rows(loglike, [x] * 3 + [x[:, :1]] * 3)
+    return Case(
+        gl.MultivariateProbit(y, x, points=256).fit,
+        [lambda: sum(gl.BinomialModel(own, x, link="probit").fit().llf for own in y.T)],
+        objective,
+        np.column_stack([np.zeros((4, 3 * x.shape[1])), rng.uniform(-0.6, 0.6, (4, 3))]),
+        height,
     )
 
 
@@ -256,8 +326,12 @@ CASES = {
     "heteroskedastic probit": heteroskedastic,
     "bivariate probit": functools.partial(bivariate, kind="both"),
     "bivariate, cauchit margins": functools.partial(bivariate, kind="both", link="cauchit"),
+    "Plackett": functools.partial(bivariate, kind="both", copula=plackett),
+    "Frank": functools.partial(bivariate, kind="both", copula=frank),
+    "Clayton": functools.partial(bivariate, kind="both", copula=clayton),
     "recursive": functools.partial(bivariate, kind="recursive"),
     "selection": functools.partial(bivariate, kind="selection"),
     "product": functools.partial(bivariate, kind="product"),
     "random intercept": random_intercept,
+    "trivariate probit": trivariate,
 }
