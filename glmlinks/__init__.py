@@ -1,6 +1,6 @@
 """Binary and binomial regression with any link, for one outcome or several."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 from glmlinks import bayes, datasets, links
 from glmlinks.comparison.criteria import compare, lrtest
