@@ -6,6 +6,7 @@ from glmlinks import bayes, datasets, links
 from glmlinks.comparison.criteria import compare, lrtest
 from glmlinks.comparison.links import compare_links
 from glmlinks.comparison.shape import profile_link
+from glmlinks.fitting.separation import SeparationError, SeparationWarning
 from glmlinks.models.beta_binomial import BetaBinomialModel
 from glmlinks.models.binomial import BinomialModel, logit, probit
 from glmlinks.models.bivariate import BivariateModel, biprobit
@@ -15,8 +16,7 @@ from glmlinks.models.linear import LinearProbabilityModel
 from glmlinks.models.multivariate import MultivariateProbit
 from glmlinks.models.random_intercept import RandomInterceptModel
 from glmlinks.models.results import Results
-from glmlinks.models.separation import SeparationError, SeparationWarning
-from glmlinks.models.storage import restore
+from glmlinks.storage.codec import restore
 
 load = Results.load
 

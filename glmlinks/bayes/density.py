@@ -11,8 +11,8 @@ import numpy as np
 
 from glmlinks.bayes.priors import LogPrior
 from glmlinks.data.sample import Sample, weigh
-from glmlinks.inference.likelihood import Likelihood
-from glmlinks.inference.maxima import Landscape
+from glmlinks.fitting.maxima import Landscape
+from glmlinks.fitting.problem import Likelihood
 from glmlinks.models.base import Model
 from glmlinks.numerics import Array
 from glmlinks.numerics.newton import Evaluation, Objective

@@ -7,8 +7,8 @@ from scipy import special
 
 from glmlinks.bayes.density import Density
 from glmlinks.bayes.proposals import Modes
-from glmlinks.inference.maxima import distinct
-from glmlinks.inference.search import Controls
+from glmlinks.fitting.maxima import distinct
+from glmlinks.fitting.search import Controls
 from glmlinks.models.estimation import centred_start, pilot_start
 from glmlinks.numerics.linalg import inverse_root
 

@@ -17,17 +17,17 @@ from glmlinks.bayes.priors import LogPrior, Prior, standard_scores
 from glmlinks.bayes.proposals import Modes
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import check_choice, check_fraction
+from glmlinks.effects.predictor import Predictor
+from glmlinks.effects.reports import Reports
+from glmlinks.fitting.search import Estimate
 from glmlinks.inference import summary as tables
-from glmlinks.inference.predictor import Predictor
-from glmlinks.inference.reports import Reports
-from glmlinks.inference.search import Estimate
 from glmlinks.inference.summary import Section, Summary
 from glmlinks.inference.uncertainty import LOG, Scale
 from glmlinks.models.base import Model
 from glmlinks.models.random_intercept import RandomInterceptModel
-from glmlinks.models.storage import Saved, recorded
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
+from glmlinks.storage.codec import Saved, recorded
 
 _REPORT_DRAWS = 4000
 

@@ -16,11 +16,11 @@ from glmlinks.inference.labels import by_label
 from glmlinks.links import distribution_name
 from glmlinks.models.base import Model
 from glmlinks.models.standardized import Standardized, observed
-from glmlinks.models.storage import Storable
 from glmlinks.numerics import Array, student
 from glmlinks.numerics.linalg import stack_triangles, triangle
 from glmlinks.numerics.newton import Evaluation
 from glmlinks.numerics.scalars import Scalar
+from glmlinks.storage.codec import Storable
 
 #: In logits: the sd of an intercept and of a slope's effect over a typical change; sigma's scale.
 _COEFFICIENT_SD, _SIGMA_SCALE = 5.0, 2.5

@@ -47,7 +47,7 @@ def sample(
     prior : Prior, optional
     draws : int, optional
         For each chain. If given without `max_draws`, exactly so many. By default from 1,000, where
-        draws are dear, to 10,000.
+        draws are costly, to 10,000.
     max_draws : int, optional
         For each chain: the cap on further draws, by default 40,000.
     chains : int

@@ -13,14 +13,14 @@ from scipy import stats
 from glmlinks.comparison import splits as splitting
 from glmlinks.comparison.criteria import compare
 from glmlinks.data.messages import check_choice, check_fraction, listing
-from glmlinks.inference.search import Controls
+from glmlinks.fitting.search import Controls
+from glmlinks.fitting.separation import SeparationWarning
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.links import resolve
 from glmlinks.models.base import Model
 from glmlinks.models.bivariate import BivariateModel
 from glmlinks.models.detection import model_of
 from glmlinks.models.results import Results
-from glmlinks.models.separation import SeparationWarning
 from glmlinks.models.settings import Settings
 from glmlinks.numerics import Array
 

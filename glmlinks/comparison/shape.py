@@ -13,9 +13,9 @@ from scipy import optimize
 
 from glmlinks.comparison.links import require_link
 from glmlinks.data.messages import check_fraction
+from glmlinks.fitting.search import Controls, Estimate
 from glmlinks.inference import summary as tables
 from glmlinks.inference.hypotheses import HypothesisTest, profile_limit
-from glmlinks.inference.search import Controls, Estimate
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.inference.uncertainty import critical_value
 from glmlinks.links import ArandaOrdaz, Link, StudentT

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from glmlinks.data.sample import Sample
-from glmlinks.inference.family import SingleIndex
-from glmlinks.inference.likelihood import Kernel
-from glmlinks.inference.maxima import Starts
-from glmlinks.inference.search import Controls
+from glmlinks.fitting import separation
+from glmlinks.fitting.family import SingleIndex
+from glmlinks.fitting.maxima import Starts
+from glmlinks.fitting.problem import Kernel
+from glmlinks.fitting.search import Controls
 from glmlinks.links import Logit
-from glmlinks.models import separation
 from glmlinks.models.base import Model
 from glmlinks.models.beta_binomial import BetaBinomialModel
 from glmlinks.models.estimation import carried_over

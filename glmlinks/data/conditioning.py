@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from glmlinks.data.design import Design
+from glmlinks.data.formula.design import Design
 from glmlinks.data.sample import Sample
 from glmlinks.numerics import Array, linalg
 

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmlinks.data import columns as cols
-from glmlinks.data.columns import Cleaned, Table
 from glmlinks.data.conditioning import examine
-from glmlinks.data.design import design_of_columns
+from glmlinks.data.formula.design import design_of_columns
 from glmlinks.data.messages import suggestion
-from glmlinks.data.records import Records
+from glmlinks.data.reading import columns as cols
+from glmlinks.data.reading.columns import Cleaned, Table
+from glmlinks.data.reading.records import Records
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification, keep_columns
 from glmlinks.numerics import Array

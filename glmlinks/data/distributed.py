@@ -2,7 +2,7 @@
 
 A partition goes through the very code that a pandas frame does, anew in each pass, so a worker
 needs memory for a few partitions only. What comes back is small: sums, levels, triangles and
-a miniature. Each pass also brings back `Moments`, which show whether it read the same data.
+a subsample. Each pass also brings back `Moments`, which show whether it read the same data.
 """
 
 from __future__ import annotations
@@ -18,16 +18,16 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
-from glmlinks.data.columns import Table, sort_key
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.moments import MeasuredTable, Moments, Reference
-from glmlinks.data.sample import Sample, Totals, miniature_size
+from glmlinks.data.reading.columns import Table, sort_key
+from glmlinks.data.reading.moments import MeasuredTable, Moments, Reference
+from glmlinks.data.sample import Sample, Totals, subsample_size
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import add
 
 Step = Callable[[Any], Any]
 
-_MOST_MINIATURE_CELLS = 2**22
+_MOST_SUBSAMPLE_CELLS = 2**22
 
 
 def refusal(purpose: str) -> ValueError:
@@ -92,14 +92,14 @@ class Partitioned:
 
     @functools.cached_property
     def thinned(self) -> Sample | None:
-        """A miniature from every piece. It is kept here, so it outlives any cluster."""
+        """A subsample from every piece. It is kept here, so it outlives any cluster."""
         _, rows, width = self._outline
-        wanted = min(miniature_size(rows, width), _MOST_MINIATURE_CELLS // width)
+        wanted = min(subsample_size(rows, width), _MOST_SUBSAMPLE_CELLS // width)
         if rows < 4 * wanted:
             return None
-        miniature = self._pass(lambda s: _bare(s.thin(max(s.size * wanted // rows, 2))), _stack)
-        vars(miniature)["thinned"] = None
-        return miniature
+        subsample = self._pass(lambda s: _bare(s.thin(max(s.size * wanted // rows, 2))), _stack)
+        vars(subsample)["thinned"] = None
+        return subsample
 
     @property
     def collapsed(self) -> Partitioned:

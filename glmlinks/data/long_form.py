@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from glmlinks.data.columns import Column, tidy
 from glmlinks.data.messages import listing, plain
+from glmlinks.data.reading.columns import Column, tidy
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification
 from glmlinks.numerics import Array

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmlinks.data.columns import Cleaned, Column, Table
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.expressions import not_rowwise
-from glmlinks.data.foreign import headers, to_frame
-from glmlinks.data.learning import works_by_row
+from glmlinks.data.formula.expressions import not_rowwise
+from glmlinks.data.formula.learning import works_by_row
 from glmlinks.data.messages import listing, warn
-from glmlinks.data.records import gather
+from glmlinks.data.reading.columns import Cleaned, Column, Table
+from glmlinks.data.reading.foreign import headers, to_frame
+from glmlinks.data.reading.records import gather
 from glmlinks.data.sample import weigh
 from glmlinks.data.sources import read_matrix, split_matrices
 from glmlinks.data.specification import Specification, read_variables

@@ -13,13 +13,13 @@ import numpy as np
 from statsmodels.tools.sm_exceptions import CollinearityWarning
 
 from glmlinks.data import sources
-from glmlinks.data.borrowing import loans_of, secured, with_column
-from glmlinks.data.columns import Table, labels, tidy
 from glmlinks.data.dataset import Dataset, conditioned
-from glmlinks.data.design import Design, design_of_terms
-from glmlinks.data.factors import learn_factors
+from glmlinks.data.formula.design import Design, design_of_terms
+from glmlinks.data.formula.factors import learn_factors
 from glmlinks.data.messages import check_choice, check_keywords, listing, suggestion, warn
-from glmlinks.data.records import Records, describe_dropped, gather
+from glmlinks.data.reading.borrowing import loans_of, secured, with_column
+from glmlinks.data.reading.columns import Table, labels, tidy
+from glmlinks.data.reading.records import Records, describe_dropped, gather
 from glmlinks.data.response import Outcome, learn_outcome
 from glmlinks.data.sources import Formulas, Source
 from glmlinks.data.specification import Equation, Specification, read_variables, required_variables

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from glmlinks.data import columns as cols
-from glmlinks.data.expressions import Expression, values_of
-from glmlinks.data.learning import learned
+from glmlinks.data.formula.expressions import Expression, values_of
+from glmlinks.data.formula.learning import learned
 from glmlinks.data.messages import listing, plain
-from glmlinks.data.records import Records, whole_numbers
+from glmlinks.data.reading import columns as cols
+from glmlinks.data.reading.records import Records, whole_numbers
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import add
 

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from glmlinks.data.borrowing import Loan
-from glmlinks.data.columns import Column, Selected
+from glmlinks.data.reading.borrowing import Loan
+from glmlinks.data.reading.columns import Column, Selected
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.hashing import row_keys
 from glmlinks.numerics.parallel import add, parallel_map, row_slices
@@ -346,8 +346,8 @@ class Sample:
 
     @functools.cached_property
     def thinned(self) -> Sample | None:
-        """A weighted miniature from across the whole sample, or None if that would save little."""
-        wanted = miniature_size(self.size, max(matrix.shape[1] for matrix in self.designs))
+        """A weighted subsample from across the whole sample, or None if that would save little."""
+        wanted = subsample_size(self.size, max(matrix.shape[1] for matrix in self.designs))
         groups = len(self.labels["groups"].categories) if "groups" in self.labels else self.size
         if self.size < 4 * wanted or groups * wanted < 200 * self.size:
             return None
@@ -374,7 +374,7 @@ class Sample:
         return replace(part, sampling=weigh(part.sampling, inflation))
 
 
-def miniature_size(rows: int, width: int) -> int:
+def subsample_size(rows: int, width: int) -> int:
     """How many rows give a fair start for a fit to all."""
     return max(rows // 40, 60 * width, 2500)
 

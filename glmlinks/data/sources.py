@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glmlinks.data import columns as cols
-from glmlinks.data import formula as text
-from glmlinks.data.borrowing import MOST_COPIED, Loan, blocks_of, checksums
-from glmlinks.data.columns import Cleaned, Table
-from glmlinks.data.design import Design, design_of_columns
-from glmlinks.data.expressions import Expression
-from glmlinks.data.foreign import headers
-from glmlinks.data.scope import Scope
+from glmlinks.data.formula import text
+from glmlinks.data.formula.design import Design, design_of_columns
+from glmlinks.data.formula.expressions import Expression
+from glmlinks.data.formula.scope import Scope
+from glmlinks.data.reading import columns as cols
+from glmlinks.data.reading.borrowing import MOST_COPIED, Loan, blocks_of, checksums
+from glmlinks.data.reading.columns import Cleaned, Table
+from glmlinks.data.reading.foreign import headers
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import parallel_map
 

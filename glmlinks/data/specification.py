@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from glmlinks.data import columns as cols
-from glmlinks.data.columns import Cleaned
-from glmlinks.data.design import Design
-from glmlinks.data.expressions import Expression
+from glmlinks.data.formula.design import Design
+from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.messages import suggestion
-from glmlinks.data.records import LABEL_OPTIONS, Records
+from glmlinks.data.reading import columns as cols
+from glmlinks.data.reading.columns import Cleaned
+from glmlinks.data.reading.records import LABEL_OPTIONS, Records
 from glmlinks.data.response import Outcome
 from glmlinks.data.sample import Sample
 from glmlinks.numerics import Array

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
+from glmlinks.data.formula.transforms import quantiles
 from glmlinks.data.messages import check_fraction
-from glmlinks.data.transforms import quantiles
 from glmlinks.inference import summary as tables
 from glmlinks.inference.hypotheses import HypothesisTest
 from glmlinks.inference.summary import Section, Summarized, Summary

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import linalg
 
 from glmlinks.data.sample import Sample, weigh
-from glmlinks.inference.likelihood import Kernel, Likelihood
+from glmlinks.fitting.problem import Kernel, Likelihood
 from glmlinks.numerics import Array
 from glmlinks.numerics.jet import Jet
 from glmlinks.numerics.linalg import condition_number, gram, inverse_within

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import special
 
 from glmlinks.data.sample import Sample, weigh
+from glmlinks.fitting.family import NoExpectedInformation
+from glmlinks.fitting.problem import Likelihood
+from glmlinks.fitting.search import Estimate
 from glmlinks.inference.covariance import Hat, score_products
-from glmlinks.inference.family import NoExpectedInformation
-from glmlinks.inference.likelihood import Likelihood
-from glmlinks.inference.search import Estimate
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import inverse_within
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from glmlinks.data.sample import Sample
+from glmlinks.effects.predictor import Indices
+from glmlinks.fitting.family import Family
 from glmlinks.inference.classification import Scored
-from glmlinks.inference.family import Family
-from glmlinks.inference.predictor import Point
 from glmlinks.numerics import Array
 
 KINDS = ("mcfadden", "mckelvey_zavoina", "cox_snell", "nagelkerke", "tjur", "efron")
@@ -43,12 +43,12 @@ OF_LIKELIHOOD: dict[str, Callable[[float, float, float], float]] = {
 OF_SCORES: dict[str, Callable[[Scored], float]] = {"tjur": _tjur, "efron": _efron}
 
 
-def latent_moments(family: Family, point: Point, block: Sample) -> Array:
+def latent_moments(family: Family, indices: Indices, block: Sample) -> Array:
     """For each outcome, the sums of 1, the index, its square and the error's variance."""
     sums = []
     for j in range(len(block.successes)):
-        weights, index = block.individuals * (block.trials(j) > 0), point.indices[j].value
-        noise = family.latent_variance(j, point.indices, point.scalars)
+        weights, index = block.individuals * (block.trials(j) > 0), indices.linear[j].value
+        noise = family.latent_variance(j, indices.linear, indices.scalars)
         sums.append([np.sum(weights * term) for term in (1.0, index, index * index, noise)])
     return np.array(sums)
 

@@ -13,27 +13,28 @@ from numpy.typing import ArrayLike
 from statsmodels.base.model import GenericLikelihoodModel
 
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.formula import caller_namespace
+from glmlinks.data.formula.text import caller_namespace
 from glmlinks.data.messages import check_choice, check_keywords
 from glmlinks.data.preparation import by_outcome
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.data.sources import Formulas
-from glmlinks.inference.family import Family
+from glmlinks.fitting import separation
+from glmlinks.fitting.family import Family
+from glmlinks.fitting.maxima import Landscape
+from glmlinks.fitting.outliers import Fences
+from glmlinks.fitting.problem import Coordinates, Kernel, Likelihood
+from glmlinks.fitting.search import Controls, Estimate, edges
 from glmlinks.inference.labels import by_label
-from glmlinks.inference.likelihood import Coordinates, Kernel, Likelihood
-from glmlinks.inference.maxima import Landscape
-from glmlinks.inference.outliers import Fences
-from glmlinks.inference.search import Controls, Estimate, edges
 from glmlinks.links import Link, resolve
-from glmlinks.models import estimation, penalties, separation
+from glmlinks.models import estimation, penalties
 from glmlinks.models.description import Description
 from glmlinks.models.results import Results
 from glmlinks.models.settings import Settings
 from glmlinks.models.standardized import Standardized
-from glmlinks.models.storage import Storable
 from glmlinks.numerics import Array
 from glmlinks.numerics.cone import Cone
 from glmlinks.numerics.parallel import serial_blas
+from glmlinks.storage.codec import Storable
 
 #: Keywords that statsmodels users type by habit, and that change nothing here.
 _HABITS = (

@@ -12,7 +12,7 @@ from scipy import special, stats
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.preparation import Layout, prepare
 from glmlinks.data.sample import Sample
-from glmlinks.inference.family import NoExpectedInformation, SingleIndex, repeated
+from glmlinks.fitting.family import NoExpectedInformation, SingleIndex, repeated
 from glmlinks.links import Link
 from glmlinks.models.base import Model, links_of
 from glmlinks.numerics import Array, Numeric

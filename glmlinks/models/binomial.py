@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from glmlinks.data.formula import caller_namespace
+from glmlinks.data.formula.text import caller_namespace
 from glmlinks.data.preparation import Layout, prepare
-from glmlinks.inference.family import SingleIndex
+from glmlinks.fitting.family import SingleIndex
 from glmlinks.models.base import Model, links_of
 
 

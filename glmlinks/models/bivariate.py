@@ -9,19 +9,19 @@ import numpy as np
 
 from glmlinks import copulas
 from glmlinks.copulas import Copula
-from glmlinks.data.columns import Column
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.formula import caller_namespace
+from glmlinks.data.formula.text import caller_namespace
 from glmlinks.data.messages import check_choice
 from glmlinks.data.preparation import Layout, prepare
+from glmlinks.data.reading.columns import Column
 from glmlinks.data.sample import Sample
-from glmlinks.inference.family import Family, NoExpectedInformation
-from glmlinks.inference.predictor import Event, Point, Predictor
-from glmlinks.inference.rows import constant_column
-from glmlinks.inference.search import Estimate
+from glmlinks.effects.predictor import Event, Indices, Predictor
+from glmlinks.effects.scenarios import constant_column
+from glmlinks.fitting.family import Family, NoExpectedInformation
+from glmlinks.fitting.search import Estimate
+from glmlinks.fitting.separation import success_share
 from glmlinks.links import Link, link_log_probability
 from glmlinks.models.base import Model, links_of
-from glmlinks.models.separation import success_share
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.jet import Jet
 
@@ -111,13 +111,13 @@ class RecursivePredictor(Predictor):
         affected = self._roles[1]
         return [(0, {}), (1, {}), (affected, self._cause_at(0)), (affected, self._cause_at(1))]
 
-    def log_probability(self, point: Point, event: Event) -> Jet:
+    def log_probability(self, indices: Indices, event: Event) -> Jet:
         """See `Predictor.log_probability`."""
         cause, affected = self._roles
 
         def through(value: int) -> Jet:
             views = [cause, 2 + value][:: affected - cause]
-            return Predictor.log_probability(self, point.select(views), {**event, cause: value})
+            return Predictor.log_probability(self, indices.select(views), {**event, cause: value})
 
         if cause in event:
             return (
@@ -127,9 +127,9 @@ class RecursivePredictor(Predictor):
             )
         return through(0).logaddexp(through(1))
 
-    def margin(self, point: Point, outcome: int) -> Jet | None:
+    def margin(self, indices: Indices, outcome: int) -> Jet | None:
         """Only the cause has a closed form."""
-        return super().margin(point, outcome) if outcome == self._roles[0] else None
+        return super().margin(indices, outcome) if outcome == self._roles[0] else None
 
     def equations_of(self, outcomes: Sequence[int]) -> tuple[int, ...]:
         """The affected outcome depends on both."""

@@ -10,17 +10,17 @@ import numpy as np
 
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.preparation import aliased_columns
-from glmlinks.data.records import describe_dropped
+from glmlinks.data.reading.records import describe_dropped
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification
+from glmlinks.effects.predictor import Evaluator, Predictor
+from glmlinks.effects.quantities import Risks, by_row
+from glmlinks.effects.scenarios import Rows
+from glmlinks.fitting.family import Family
+from glmlinks.fitting.problem import Coordinates
+from glmlinks.fitting.search import Estimate
 from glmlinks.inference.classification import Scored
-from glmlinks.inference.family import Family
 from glmlinks.inference.hypotheses import Restriction
-from glmlinks.inference.likelihood import Coordinates
-from glmlinks.inference.predictor import Predictor, Scene
-from glmlinks.inference.quantities import Risks, by_row
-from glmlinks.inference.rows import Rows
-from glmlinks.inference.search import Estimate
 from glmlinks.numerics import Array
 
 
@@ -65,8 +65,8 @@ class Description:
     ) -> dict[str, Array]:
         """New outcomes for the rows of a sample."""
         predictor = self._predictor(estimate, "mean", None)
-        scene = Scene(predictor, self.coordinates.basis @ estimate.theta)
-        drawn = predictor.simulate(scene.point(Rows(sample, {}), 0), rng)
+        evaluator = Evaluator(predictor, self.coordinates.basis @ estimate.theta)
+        drawn = predictor.simulate(evaluator.indices(Rows(sample, {}), 0), rng)
         return dict(zip(self.spec.outcome_names, drawn, strict=True))
 
     def _derived(self) -> dict[str, Callable[[float], float]]:

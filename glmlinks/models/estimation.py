@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import special
 
-from glmlinks.data.design import Design
+from glmlinks.data.formula.design import Design
 from glmlinks.data.messages import listing
 from glmlinks.data.sample import Sample
-from glmlinks.inference.likelihood import Likelihood
-from glmlinks.inference.maxima import NEAR, Landscape, Peak, distinct
-from glmlinks.inference.search import Controls, Estimate, restricted
+from glmlinks.fitting import separation
+from glmlinks.fitting.maxima import NEAR, Landscape, Peak, distinct
+from glmlinks.fitting.problem import Likelihood
+from glmlinks.fitting.search import Controls, Estimate, restricted
+from glmlinks.fitting.separation import SeparationError
 from glmlinks.links import Link
-from glmlinks.models import separation
-from glmlinks.models.separation import SeparationError
 from glmlinks.numerics import Array
 from glmlinks.numerics.progress import progress_bar
 
 if TYPE_CHECKING:
     from glmlinks.models.base import Model
 
-#: A search on a miniature only has to come near.
+#: A search on a subsample only has to come near.
 _ROUGH = Controls(tol=1e-3, maxiter=40)
 _MOST_RIVALS = 10
 
@@ -44,15 +44,15 @@ def maximum_likelihood(model: Model, controls: Controls) -> Estimate:
     if any(cones):
         coordinates, size = likelihood.coordinates, len(likelihood.coordinates.scale)
         free = restricted(np.eye(size), coordinates.theta(model._null_directions(cones)).T)
-    use_miniature = all(pilot.is_thinned for pilot in pilots[: len(model.spec.outcomes)])
-    miniature = likelihood.thinned if use_miniature else None
+    use_subsample = all(pilot.is_thinned for pilot in pilots[: len(model.spec.outcomes)])
+    subsample = likelihood.thinned if use_subsample else None
     starts = (
-        model._starts(pilot_start(model, miniature or likelihood))
+        model._starts(pilot_start(model, subsample or likelihood))
         if controls.start is None
         else [controls.start]
     )
     landscape = model._landscape(likelihood, {}, free)
-    estimate = summarised(climb(landscape, starts, controls, use_miniature))
+    estimate = summarised(climb(landscape, starts, controls, use_subsample))
     return replace(estimate, separation=cones if any(cones) else ())
 
 
@@ -60,24 +60,24 @@ def climb(
     landscape: Landscape,
     starts: list[Array],
     controls: Controls,
-    use_miniature: bool = True,
+    use_subsample: bool = True,
     more_starts: Callable[[], list[Array]] = list,
 ) -> list[Peak]:
-    """The maxima, from the highest. A miniature of a large sample narrows the starts down."""
+    """The maxima, from the highest. A subsample of a large sample narrows the starts down."""
     likelihood, hessian = landscape.likelihood, controls.hessian
     family, size = likelihood.family, len(landscape.free)
-    if use_miniature and likelihood.thinned is not None and controls.start is None:
-        miniature = replace(landscape, likelihood=likelihood.thinned)
-        rough, *others = distinct(miniature.climb(start, _ROUGH) for start in starts)
-        # A miniature can end on a boundary that the whole sample would leave.
+    if use_subsample and likelihood.thinned is not None and controls.start is None:
+        subsample = replace(landscape, likelihood=likelihood.thinned)
+        rough, *others = distinct(subsample.climb(start, _ROUGH) for start in starts)
+        # A subsample can end on a boundary that the whole sample would leave.
         if rough.maximum.converged and rough.free.shape == landscape.free.shape:
             if controls.is_rough:
                 return [rough]
             starts = [peak.maximum.point for peak in (rough, *others[:1])]
-            # Where rows are dear and parameters few, a Hessian costs little more than a gradient.
-            is_dear = family.has_dear_hessian or size**2 > 100 * (family.cost - 1)
-            hessian = rough.maximum.hessian if is_dear else None
-    with progress_bar("Fitting", "evaluations", enabled=family.has_dear_hessian) as bar:
+            # Where rows are costly and parameters few, a Hessian costs little more than a gradient.
+            is_costly = family.has_costly_hessian or size**2 > 100 * (family.cost - 1)
+            hessian = rough.maximum.hessian if is_costly else None
+    with progress_bar("Fitting", "evaluations", enabled=family.has_costly_hessian) as bar:
         counted = replace(landscape, on_evaluation=bar.update)
         peaks = distinct(counted.climb(start, controls, hessian) for start in starts)
         return counted.explore(peaks, controls, more_starts) if controls.explores else peaks

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from glmlinks.data.sample import Sample
-from glmlinks.inference.likelihood import Likelihood
-from glmlinks.inference.search import Controls, Estimate
+from glmlinks.fitting.problem import Likelihood
+from glmlinks.fitting.search import Controls, Estimate
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import row_sum, solve_positive, unit_diagonal, weighted_cross
 from glmlinks.numerics.newton import Evaluation

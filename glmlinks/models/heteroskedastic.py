@@ -12,9 +12,9 @@ from glmlinks.data.dataset import Dataset
 from glmlinks.data.preparation import Layout, prepare
 from glmlinks.data.sample import Sample
 from glmlinks.data.sources import Formulas
-from glmlinks.inference.family import SingleIndex
+from glmlinks.fitting.family import SingleIndex
+from glmlinks.fitting.search import Controls, Estimate
 from glmlinks.inference.hypotheses import Restriction
-from glmlinks.inference.search import Controls, Estimate
 from glmlinks.links import Link
 from glmlinks.models.base import Model, links_of
 from glmlinks.numerics import Array, Numeric

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from glmlinks.data.sample import Sample, weigh
-from glmlinks.inference.family import Contributions, Family, NoExpectedInformation, SingleIndex
+from glmlinks.fitting.family import Contributions, Family, NoExpectedInformation, SingleIndex
 from glmlinks.links import Link, StudentT, link_log_probability
 from glmlinks.numerics import Array, Numeric, hermite
 from glmlinks.numerics.chain import Chain

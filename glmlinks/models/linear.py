@@ -11,16 +11,16 @@ import numpy as np
 
 from glmlinks.data.preparation import Layout, prepare
 from glmlinks.data.sample import Sample, weigh
-from glmlinks.inference.family import SingleIndex
+from glmlinks.effects.predictor import Indices, Predictor, Target
+from glmlinks.fitting.family import SingleIndex
+from glmlinks.fitting.search import Controls, Estimate, search
 from glmlinks.inference.hypotheses import HypothesisTest
-from glmlinks.inference.predictor import Point, Predictor, Target
-from glmlinks.inference.search import Controls, Estimate, search
 from glmlinks.links import Logit
 from glmlinks.models.base import Model
 from glmlinks.models.results import Results
-from glmlinks.models.storage import recorded
 from glmlinks.numerics import Array
 from glmlinks.numerics.jet import Jet
+from glmlinks.storage.codec import recorded
 
 
 class LeastSquares(SingleIndex):
@@ -45,13 +45,13 @@ class LinearPredictor(Predictor):
         super().targets(which, given)
         (index,) = super().targets("linear", given)
         if isinstance(which, Mapping) and self._event(which) == {0: 0}:
-            return [replace(index, function=lambda point: 1 - index.function(point))]
+            return [replace(index, function=lambda indices: 1 - index.function(indices))]
         return [index]
 
-    def simulate(self, point: Point, rng: np.random.Generator) -> list[Array]:
+    def simulate(self, indices: Indices, rng: np.random.Generator) -> list[Array]:
         """Fitted values outside [0, 1] count as 0 or 1."""
-        trials = point.rows.block.trials().astype(np.int64)
-        return [rng.binomial(trials, np.clip(point.indices[0].value, 0, 1))]
+        trials = indices.rows.block.trials().astype(np.int64)
+        return [rng.binomial(trials, np.clip(indices.linear[0].value, 0, 1))]
 
 
 class LinearResults(Results, stored_as="linear results"):

@@ -17,10 +17,10 @@ from glmlinks.data.messages import check_choice
 from glmlinks.data.preparation import Layout, prepare
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification
-from glmlinks.inference.family import Family, NoExpectedInformation, SingleIndex
-from glmlinks.inference.likelihood import Kernel, Likelihood
-from glmlinks.inference.predictor import Predictor
-from glmlinks.inference.search import Controls, Estimate, search
+from glmlinks.effects.predictor import Predictor
+from glmlinks.fitting.family import Family, NoExpectedInformation, SingleIndex
+from glmlinks.fitting.problem import Kernel, Likelihood
+from glmlinks.fitting.search import Controls, Estimate, search
 from glmlinks.links import Probit, link_log_probability
 from glmlinks.models.base import Model
 from glmlinks.models.bivariate import Bivariate
@@ -38,7 +38,7 @@ _PAIR = Bivariate((Probit(), Probit()), Elliptical(np.inf))
 class Multivariate(Family):
     """Probits with correlated errors. One or two outcomes are exact; more are simulated."""
 
-    has_dear_hessian = is_concave = True
+    has_costly_hessian = is_concave = True
 
     def __init__(self, names: Sequence[str], exchangeable: bool, points: int, seed: int) -> None:
         size = len(names)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from glmlinks.inference.likelihood import Likelihood
-from glmlinks.inference.search import Controls, Estimate
+from glmlinks.fitting.problem import Likelihood
+from glmlinks.fitting.search import Controls, Estimate
 from glmlinks.models import estimation, firth
 from glmlinks.numerics import Array
 from glmlinks.numerics.newton import Evaluation, Objective

@@ -15,10 +15,10 @@ from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import plain
 from glmlinks.data.preparation import Layout, prepare
 from glmlinks.data.sample import Sample, weigh
-from glmlinks.inference.likelihood import Likelihood
-from glmlinks.inference.predictor import Point, Predictor, Shift, Target, at_limit
-from glmlinks.inference.rows import Rows, TypicalRow
-from glmlinks.inference.search import Controls, Estimate
+from glmlinks.effects.predictor import Indices, Predictor, Shift, Target, at_limit
+from glmlinks.effects.scenarios import Rows, TypicalRow
+from glmlinks.fitting.problem import Likelihood
+from glmlinks.fitting.search import Controls, Estimate
 from glmlinks.links import link_log_probability
 from glmlinks.models.base import Model, links_of
 from glmlinks.models.intercept_family import Integral, RandomIntercept
@@ -71,24 +71,24 @@ class InterceptPredictor(Predictor):
             )
 
         def target(j: int, name: str) -> Target:
-            def margin(point: Point) -> Jet:
-                return at_limit(point.indices[j] + point.shift, point.sides[j])
+            def margin(indices: Indices) -> Jet:
+                return at_limit(indices.linear[j] + indices.shift, indices.sides[j])
 
             link = self.family.links[j]
             return Target(
-                name, lambda point: self._within(j, margin(point)), (j,), True, link, margin
+                name, lambda indices: self._within(j, margin(indices)), (j,), True, link, margin
             )
 
         return [target(j, name) for j, name in enumerate(self.spec.outcome_names)]
 
-    def simulate(self, point: Point, rng: np.random.Generator) -> list[Array]:
+    def simulate(self, indices: Indices, rng: np.random.Generator) -> list[Array]:
         """Draw an intercept for each unit, and then the outcomes."""
-        block = point.rows.block
+        block = indices.rows.block
         units = block.labels["groups"].codes if "groups" in block.labels else np.arange(block.size)
-        shifts = np.exp(point.scalars[0].value) * rng.standard_normal(units.max() + 1)[units]
+        shifts = np.exp(indices.scalars[0].value) * rng.standard_normal(units.max() + 1)[units]
         chances = [
             np.exp(self._within(j, at_limit(index + shifts, side)).value)
-            for j, (index, side) in enumerate(zip(point.indices, point.sides, strict=True))
+            for j, (index, side) in enumerate(zip(indices.linear, indices.sides, strict=True))
         ]
         return [
             rng.binomial(block.trials(j).astype(np.int64), chance)

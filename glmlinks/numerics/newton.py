@@ -88,7 +88,7 @@ def maximize(
     free : ndarray, optional
         Its columns span the directions in which the point may move; all by default.
     hessian : ndarray, optional
-        An approximation at `start`. Giving one says that Hessians are dear: they are then
+        An approximation at `start`. Giving one says that Hessians are costly: they are then
         computed only when secant updates stop paying, and at the end.
     tol, maxiter
     max_step : float or ndarray

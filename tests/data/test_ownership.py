@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 import glmlinks as gl
-from glmlinks.data import borrowing, sources
+from glmlinks.data import sources
+from glmlinks.data.reading import borrowing
 from tests.support import MODELS, build, close, simulated
 
 QUESTIONS = [

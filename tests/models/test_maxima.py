@@ -13,7 +13,7 @@ import glmlinks as gl
 from benchmarks.dirty.cases import CASES
 from benchmarks.dirty.search import highest
 from glmlinks.comparison.splits import Population
-from glmlinks.inference.outliers import Fences
+from glmlinks.fitting.outliers import Fences
 from glmlinks.numerics.bulk import bulk
 from tests.support import close, miscoded, simulated
 

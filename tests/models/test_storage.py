@@ -13,7 +13,7 @@ import pytest
 from scipy import stats
 
 import glmlinks as gl
-from glmlinks.models import stored_names
+from glmlinks.storage import names as stored_names
 from tests.saved.reports import reported
 from tests.support import MODELS, MURDER, build, close, simulated
 

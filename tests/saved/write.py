@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 import glmlinks as gl
-from glmlinks.models.stored_names import FORMAT
+from glmlinks.storage.names import FORMAT
 from tests.saved.reports import DATA, exog, reported
 from tests.support import MODELS, build, simulated
 

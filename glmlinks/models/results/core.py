@@ -17,19 +17,19 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning, InvalidTestWarni
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import listing, warn
 from glmlinks.data.sample import Sample, weigh
+from glmlinks.effects.predictor import Predictor
+from glmlinks.effects.reports import Reports
+from glmlinks.fitting.family import Reshaped
+from glmlinks.fitting.problem import Likelihood
+from glmlinks.fitting.search import Controls, Estimate
+from glmlinks.fitting.separation import SeparationWarning
 from glmlinks.inference.covariance import blind_directions, sandwich
-from glmlinks.inference.family import Reshaped
-from glmlinks.inference.likelihood import Likelihood
-from glmlinks.inference.predictor import Predictor
-from glmlinks.inference.reports import Reports
-from glmlinks.inference.search import Controls, Estimate
 from glmlinks.inference.uncertainty import DeltaMethod, two_sided
-from glmlinks.models.separation import SeparationWarning
 from glmlinks.models.settings import Settings
-from glmlinks.models.storage import Saved, recorded
 from glmlinks.numerics import Array
 from glmlinks.numerics.cone import Cone
 from glmlinks.numerics.linalg import inverse_root, inverse_within, square_root
+from glmlinks.storage.codec import Saved, recorded
 
 if TYPE_CHECKING:
     from glmlinks.models.base import Model

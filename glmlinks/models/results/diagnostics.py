@@ -15,13 +15,13 @@ from glmlinks.data import new_data
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import check_choice, listing, warn
 from glmlinks.data.sample import Sample
+from glmlinks.effects.predictor import Evaluator
+from glmlinks.effects.scenarios import Rows
+from glmlinks.effects.variables import Variables
 from glmlinks.inference import classification, influence, r_squared
 from glmlinks.inference.classification import Roc, Scored
 from glmlinks.inference.hypotheses import HypothesisTest
-from glmlinks.inference.predictor import Scene
-from glmlinks.inference.rows import Rows
 from glmlinks.inference.summary import NotedSeries
-from glmlinks.inference.variables import Variables
 from glmlinks.models.results.core import Fit
 from glmlinks.numerics import Array
 
@@ -413,8 +413,8 @@ class Diagnostics(Fit):
         )
 
         def moments(block: Sample) -> Array:
-            point = Scene(predictor, params).point(Rows(block, {}), 0)
-            return r_squared.latent_moments(predictor.family, point, block)
+            indices = Evaluator(predictor, params).indices(Rows(block, {}), 0)
+            return r_squared.latent_moments(predictor.family, indices, block)
 
         values = r_squared.mckelvey_zavoina(self._dataset.sample.sum(moments))
         return pd.Series(values, self.model.spec.outcome_names)

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from glmlinks.data.messages import listing
+from glmlinks.fitting.search import Controls, edges
 from glmlinks.inference.region import Region
-from glmlinks.inference.search import Controls, edges
 from glmlinks.inference.uncertainty import critical_value
 from glmlinks.models import penalties
 from glmlinks.models.results.restrictions import Restrictions
-from glmlinks.models.storage import recorded
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import inverse_root
 from glmlinks.numerics.newton import Evaluation, Objective
+from glmlinks.storage.codec import recorded
 
 #: Past so many infinite coefficients, or parameters in all, the limits would take minutes.
 MOST_PROFILED, MOST_PARAMETERS = 20, 150
@@ -56,7 +56,7 @@ class Limits(Restrictions):
 
     @property
     def _trusts_likelihood(self) -> bool:
-        is_costly = self.model.family.has_dear_hessian and len(self.model.family.links) > 2
+        is_costly = self.model.family.has_costly_hessian and len(self.model.family.links) > 2
         return not (self._settings.is_sandwich or self._is_weighted or self._shape or is_costly)
 
     @property

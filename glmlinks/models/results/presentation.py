@@ -18,9 +18,9 @@ from glmlinks.inference.uncertainty import LOG
 from glmlinks.models import penalties
 from glmlinks.models.results.core import BLIND_NOTE
 from glmlinks.models.results.testing import Testing
-from glmlinks.models.storage import recorded
-from glmlinks.models.stored_names import TEST_FIELDS
 from glmlinks.numerics import Array
+from glmlinks.storage.codec import recorded
+from glmlinks.storage.names import TEST_FIELDS
 
 
 class Presentation(Testing):

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag, null_space
 
-from glmlinks.data.formula import constraints
+from glmlinks.data.formula.text import constraints
+from glmlinks.fitting.maxima import Peak, distinct
+from glmlinks.fitting.search import Controls, restricted, satisfying
 from glmlinks.inference.covariance import sandwich, score_products
 from glmlinks.inference.hypotheses import (
     HypothesisTest,
@@ -19,8 +21,6 @@ from glmlinks.inference.hypotheses import (
     wald_statistic,
 )
 from glmlinks.inference.labels import by_label
-from glmlinks.inference.maxima import Peak, distinct
-from glmlinks.inference.search import Controls, restricted, satisfying
 from glmlinks.models import penalties
 from glmlinks.models.results.core import BLIND_NOTE, Fit
 from glmlinks.numerics import Array

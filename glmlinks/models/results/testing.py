@@ -13,11 +13,11 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from glmlinks.data.messages import check_choice, check_fraction, suggestion, warn
 from glmlinks.data.sample import Sample
 from glmlinks.data.sources import read_matrix
+from glmlinks.fitting.search import Controls
+from glmlinks.fitting.separation import SeparationWarning
 from glmlinks.inference.hypotheses import HypothesisTest, Restriction, wald_statistic
-from glmlinks.inference.search import Controls
 from glmlinks.inference.uncertainty import critical_value
 from glmlinks.models.results.limits import Limits
-from glmlinks.models.separation import SeparationWarning
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
 

@@ -1,0 +1,1 @@
+"""The formula engine: from text to expressions, factors and design matrices."""

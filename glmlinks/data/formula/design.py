@@ -1,0 +1,247 @@
+"""Design matrices: patsy chooses the columns and their names, and NumPy fills them."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import patsy
+
+from glmlinks.data.formula.expressions import Expression
+from glmlinks.data.formula.factors import Factor
+from glmlinks.data.formula.text import Term
+from glmlinks.data.reading.records import Records
+from glmlinks.numerics import Array
+from glmlinks.numerics.parallel import parallel_map, row_slices
+
+MAX_COLUMNS = 4000
+
+#: Gives a factor's columns under a contrast: a row for each row, or one row for all.
+Encoder = Callable[[Factor, Array | None], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Adjacent columns that are the products of some factors' columns."""
+
+    term: str
+    factors: tuple[Factor, ...]
+    contrasts: tuple[Array | None, ...]
+    start: int
+    stop: int
+
+    def uses(self, names: Iterable[str]) -> bool:
+        """Whether any of `names` is one of its variables or factors."""
+        return not self._names.isdisjoint(names)
+
+    @functools.cached_property
+    def _names(self) -> set[str]:
+        return {name for factor in self.factors for name in (factor.name, *factor.variables)}
+
+    def build(self, encode: Encoder) -> Array:
+        """Its columns, with the first factor varying fastest."""
+        encoded = [encode(*pair) for pair in zip(self.factors, self.contrasts, strict=True)]
+        return functools.reduce(_cross, encoded) if encoded else np.ones((1, 1))
+
+
+def _cross(left: Array, right: Array) -> Array:
+    product = right[:, :, None] * left[:, None, :]
+    return product.reshape(len(product), left.shape[1] * right.shape[1])
+
+
+def apply_contrast(values: Array, contrast: Array | None) -> Array:
+    """A factor's columns, from what `Factor.values` gave."""
+    return values if contrast is None else contrast[values]
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The columns of one equation.
+
+    Attributes
+    ----------
+    parts : tuple of Part
+    all_names : tuple of str
+    kept : ndarray of bool
+        The columns that have a coefficient. The others are aliased.
+    aliases : ndarray
+        Vectors over all columns. A row that is not orthogonal to them cannot be predicted.
+    basis : ndarray
+        The coefficients are ``basis @ theta``, where theta is well scaled.
+    is_rotated : bool
+        Whether the columns are so nearly dependent that `basis` must be applied to them first.
+    constant : ndarray
+        Coefficients that give 1 in every row; zeros if there are none.
+    """
+
+    parts: tuple[Part, ...]
+    all_names: tuple[str, ...]
+    kept: Array
+    aliases: Array
+    basis: Array
+    is_rotated: bool
+    constant: Array
+
+    @classmethod
+    def of(cls, parts: Sequence[Part], names: Sequence[str]) -> Design:
+        """A design whose columns have not been examined yet."""
+        size = len(names)
+        everything, no_aliases = np.ones(size, dtype=bool), np.zeros((size, 0))
+        return cls(
+            tuple(parts), tuple(names), everything, no_aliases, np.eye(size), False, np.zeros(size)
+        )
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """The names of the kept columns."""
+        return [name for name, kept in zip(self.all_names, self.kept, strict=True) if kept]
+
+    @functools.cached_property
+    def ranks(self) -> Array:
+        """For each column, and for the end, how many kept columns come before it."""
+        return np.concatenate([[0], np.cumsum(self.kept)]).astype(np.intp)
+
+    @functools.cached_property
+    def factors(self) -> list[Factor]:
+        """All factors, in order."""
+        return list({f.name: f for part in self.parts for f in part.factors}.values())
+
+    @functools.cached_property
+    def variables(self) -> list[str]:
+        """All variables, in order."""
+        return list(dict.fromkeys(name for f in self.factors for name in f.variables))
+
+    @functools.cached_property
+    def estimated_parts(self) -> list[Part]:
+        """The parts that have a kept column."""
+        return [part for part in self.parts if self.kept[part.start : part.stop].any()]
+
+    @functools.cached_property
+    def terms(self) -> dict[str, Array]:
+        """Each term's positions among the kept columns."""
+        owners = np.array([p.term for p in self.parts for _ in range(p.start, p.stop)])[self.kept]
+        return {str(term): np.flatnonzero(owners == term) for term in dict.fromkeys(owners)}
+
+    def matrix(self, records: Records, strict: bool = True) -> tuple[Array, Array | None]:
+        """The kept columns over `records`, and the rows that are zero for lack of a value."""
+        incomplete = records.incomplete(self.variables)
+        values = {}
+        for factor in self.factors:
+            value = values[factor.name] = factor.read(factor.expression.on(records))
+            if factor.expression.code:
+                undefined: Any = value < 0 if factor.levels else ~np.isfinite(value).all(axis=1)
+                undefined = undefined if incomplete is None else undefined & ~incomplete
+                if undefined.any():
+                    if strict:
+                        raise _undefined(factor.expression, records, undefined)
+                    incomplete = undefined if incomplete is None else incomplete | undefined
+
+        matrix = np.empty((records.size, len(self.names)), order="F")
+        positions = self.ranks.tolist()
+
+        def fill(rows: slice) -> None:
+            for part in self.estimated_parts:
+                built = part.build(lambda f, c: apply_contrast(values[f.name][rows], c))
+                start, stop = positions[part.start], positions[part.stop]
+                if stop - start < built.shape[1]:
+                    built = built[:, self.kept[part.start : part.stop]]
+                matrix[rows, start:stop] = built
+
+        widest = max((part.stop - part.start for part in self.parts), default=1)
+        list(parallel_map(fill, row_slices(records.size, 2**17 // max(widest, 1))))
+        if incomplete is not None:
+            matrix[incomplete] = 0.0
+        return matrix, incomplete
+
+
+def _undefined(expression: Expression, records: Records, rows: Array) -> ValueError:
+    first = int(np.argmax(rows))
+    where = ", ".join(f"{name} = {records.columns[name][first]}" for name in expression.variables)
+    return ValueError(
+        f"{expression.name} is inf or undefined in {rows.sum()} row(s), the first where {where}. "
+        "Change the term, or leave those rows out with subset=."
+    )
+
+
+def design_of_columns(names: Sequence[str], variables: Sequence[str | None]) -> Design:
+    """The design of a ready matrix: each column is a variable, or None for the intercept."""
+    parts = [
+        Part(name, (), (), j, j + 1)
+        if variable is None
+        else Part(name, (Factor(Expression(variable, (variable,))),), (None,), j, j + 1)
+        for j, (name, variable) in enumerate(zip(names, variables, strict=True))
+    ]
+    return Design.of(parts, names)
+
+
+def design_of_terms(
+    terms: Sequence[Term], factors: Mapping[str, Factor], contrasts: Mapping[str, Any], rows: int
+) -> Design:
+    """The design of a formula's terms, for at most `rows` rows at a time."""
+    if () in terms and ("Intercept",) in terms:
+        raise ValueError(
+            "The formula has an intercept and a column named Intercept. Drop the column."
+        )
+    _refuse_excess([[factors[name] for name in term] for term in terms], rows)
+    used = {name: _Prototype(factors[name], contrasts[name]) for term in terms for name in term}
+    patsy_terms = [patsy.Term([used[name] for name in term]) for term in terms]
+    try:
+        (info,) = patsy.design_matrix_builders(
+            [patsy_terms], lambda: [{}], patsy.EvalEnvironment([])
+        )
+    except (patsy.PatsyError, ValueError) as error:
+        raise ValueError(f"Cannot code the formula's factors: {error}") from None
+    parts, start = [], 0
+    for term, subterms in info.term_codings.items():
+        for subterm in subterms:
+            codings = [subterm.contrast_matrices.get(factor) for factor in subterm.factors]
+            parts.append(
+                Part(
+                    term.name(),
+                    tuple(prototype.factor for prototype in subterm.factors),
+                    tuple(None if coding is None else coding.matrix for coding in codings),
+                    start,
+                    start := start + subterm.num_columns,
+                )
+            )
+    return Design.of(parts, info.column_names)
+
+
+@dataclass(eq=False)
+class _Prototype:
+    """Shows patsy a factor's kind, through its protocol for factors, without any data."""
+
+    factor: Factor
+    contrast: Any
+    origin = None
+
+    def name(self) -> str:
+        return self.factor.name
+
+    def memorize_passes_needed(self, state: Any, environment: Any) -> int:
+        return 0
+
+    def eval(self, state: Any, data: Any) -> Any:
+        if self.factor.levels is None:
+            return np.zeros((1, self.factor.width))
+        return patsy.builtins.C([], self.contrast, self.factor.levels)
+
+
+def _refuse_excess(terms: Sequence[Sequence[Factor]], rows: int) -> None:
+    sizes = [math.prod(len(f.levels) if f.levels else f.width for f in term) for term in terms]
+    memory = np.inf
+    if hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if sum(sizes) > MAX_COLUMNS or 8 * rows * sum(sizes) > 0.7 * memory:
+        widest = ":".join(factor.name for factor in terms[int(np.argmax(sizes))])
+        raise ValueError(
+            f"The formula would need about {sum(sizes):,} columns and "
+            f"{8e-9 * rows * sum(sizes):.1f} GB, of which {widest} takes {max(sizes):,} columns. "
+            f"The limits are {MAX_COLUMNS:,} columns and 70% of memory. If it identifies rows or "
+            "groups, remove it, or pass it as groups= to RandomInterceptModel."
+        )

@@ -1,0 +1,1 @@
+"""From any kind of table to clean columns, and the rows of them that a model uses."""

@@ -1,0 +1,372 @@
+"""Columns of any dtype, as plain arrays or Categoricals."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from glmlinks.data.messages import listing, suggestion
+from glmlinks.data.reading.foreign import to_column, to_frame
+from glmlinks.numerics import Array
+
+#: An array of floats, integers, booleans or dates; or a Categorical, for all text. Integers of
+#: over 64 bits are an array of objects.
+Column = Any
+
+_NUMBER = re.compile(
+    r"[<>~(]?\s*[-+\u2212]?\s*[$€£]?\s*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£)]?", re.I
+)
+_NUMBER_AND_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\W\d]\D*)")
+_TOP_CODE = re.compile(
+    r"(\d+)\s*(?:\+|or (?:more|over|above)|and (?:over|above))|(?:>=?|≥)\s*(\d+)"
+)
+_MOST_COUNTED_LEVELS = 21
+_NO_VALUE = {"na", "n/a", "n.a.", "nan", "null", "#n/a", "-", "--", ".", "?"}
+
+
+class Cleaned(NamedTuple):
+    """A column with masks of its missing and infinite entries; None where there are none."""
+
+    values: Column
+    missing: Array | None = None
+    infinite: Array | None = None
+
+
+class Table:
+    """A user's data, never changed: a pandas or polars frame, or a dict of columns."""
+
+    def __init__(self, data: Any) -> None:
+        self.is_indexed = isinstance(data, pd.DataFrame)
+        self.frame = to_frame(data)
+        self._labels: dict[str, list[Any]] = {}
+        for label in self.frame.columns.tolist():
+            self._labels.setdefault(str(label).strip(), []).append(label)
+        self._levels = {
+            name.strip(): level
+            for level, name in enumerate(self.frame.index.names)
+            if isinstance(name, str) and name.strip() not in self._labels
+        }
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the columns and then of the index's levels, without stray spaces."""
+        return [*self._labels, *self._levels]
+
+    @property
+    def column_names(self) -> list[str]:
+        """Those of the columns alone."""
+        return list(self._labels)
+
+    def __contains__(self, name: str) -> bool:
+        return name.strip() in self._labels or name.strip() in self._levels
+
+    def read(self, reader: Callable[[Table], Any], variables: Any, options: Any) -> Any:
+        """Apply `reader` to the table; one in pieces loads only the columns that are named."""
+        return reader(self)
+
+    def column(self, name: str) -> Cleaned:
+        """The column, or the level of the index, called `name`."""
+        if name not in self:
+            raise ValueError(f"The data have no column {name!r}. {suggestion(name, self.names)}")
+        if name.strip() in self._levels:
+            return clean(self.frame.index.get_level_values(self._levels[name.strip()]))
+        labels = self._labels[name.strip()]
+        if len(labels) > 1:
+            raise ValueError(f"The data have {len(labels)} columns named {name!r}. Rename one.")
+        return clean(self.frame[labels[0]])
+
+    def rowwise(self, option: str, value: Any) -> Cleaned:
+        """A row-wise option, given as a column name, a number, an array or a Series."""
+        if isinstance(value, str):
+            return self.column(value)
+        if isinstance(value, pd.DataFrame) and value.shape[1] == 1:
+            value = value.iloc[:, 0]
+        if isinstance(value, pd.Series) and self.is_indexed:
+            return clean(self.align(option, value))
+        if np.ndim(value) == 0:
+            value = np.full(len(self), value)
+        if np.shape(value) not in ((len(self),), (len(self), 1)):
+            raise ValueError(
+                f"{option} has the shape {np.shape(value)}, but the data have {len(self)} rows. "
+                "Give one value for each row of the data, or a column name."
+            )
+        return clean(np.ravel(value) if np.ndim(value) == 2 else value)
+
+    def align(self, option: str, values: Any) -> Any:
+        """Put a Series or DataFrame in the order of the data's index."""
+        index = self.frame.index
+        if values.index.equals(index):
+            return values
+        if values.index.is_unique and (
+            index.isin(values.index).all() or values.index.isin(index).all()
+        ):
+            return values.reindex(index)
+        raise ValueError(
+            f"The index of {option} does not match that of the data. Make it a column of the "
+            "data, or pass .to_numpy() if the rows are in the same order."
+        )
+
+    def mask(self, subset: Any) -> Array:
+        """The rows that `subset` selects: by truth values, a column name or index labels."""
+        index = self.frame.index
+        if isinstance(subset, slice):
+            subset = index[index.slice_indexer(subset.start, subset.stop, subset.step)]
+        if not isinstance(subset, str | pd.Series):
+            subset = np.asarray(subset)
+        if not isinstance(subset, str):
+            labels = pd.Index(subset)
+            are_flags = len(labels) > 2 and labels.dropna().isin([0, 1]).all()
+            if types.infer_dtype(subset) != "boolean" and not are_flags:
+                if not (labels.is_unique and index.is_unique and labels.isin(index).all()):
+                    raise ValueError(
+                        "subset must be true or false in each row, or list labels of a unique "
+                        f"index once each. It holds {listing(labels, 5)}."
+                    )
+                return index.isin(labels)
+        values, missing, _ = self.rowwise("subset", subset)
+        known = np.ones(len(self), dtype=bool) if missing is None else ~missing
+        if not is_number(values, "biuf") or not np.isin(values[known], [0, 1]).all():
+            raise ValueError("subset must be true or false in each row, as data['age'] > 30 is.")
+        return known & (values == 1)
+
+
+def clean(values: Any) -> Cleaned:
+    """Bring any dtype to a `Column`, and round nothing. Blank text counts as missing."""
+    values = to_column(values)
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and not np.ma.is_masked(values):
+        return _clean_numbers(np.asarray(values))
+    if np.ma.isMaskedArray(values) and values.dtype.kind in "biu":
+        return Cleaned(_clean_numbers(values.filled(0)).values, np.ma.getmaskarray(values).copy())
+    series = pd.Series(values, copy=False)
+    kind = types.infer_dtype(series)
+    if kind == "decimal" and _has_long_decimals(series.dropna()):
+        kind = "integer"
+    if kind in ("floating", "mixed-integer-float", "decimal", "empty"):
+        is_single = getattr(series.dtype, "numpy_dtype", None) == np.float32
+        filled = series.where(series.notna(), np.nan)
+        return clean(filled.to_numpy(np.float32 if is_single else float, na_value=np.nan))
+    if kind in ("boolean", "integer"):
+        array = series.to_numpy(bool, na_value=False) if kind == "boolean" else _integers(series)
+        return Cleaned(array, _or_none(series.isna().to_numpy()))
+    if series.dtype.kind in "mM" or kind == "complex":
+        return Cleaned(series.array, _or_none(series.isna().to_numpy()))
+    text = categorical(series)
+    blank = [level for level in text.categories if isinstance(level, str) and not level.strip()]
+    text = text.remove_categories(blank) if blank else text
+    return Cleaned(text, _or_none(text.codes < 0))
+
+
+def _clean_numbers(array: Array) -> Cleaned:
+    if array.dtype.kind == "b":
+        return Cleaned(array)
+    if array.dtype.kind != "f":
+        fits = array.dtype != np.uint64 or array.max(initial=0) < 2**63
+        return Cleaned(array.astype(np.int64, copy=False) if fits else array)
+    if array.dtype not in (np.float16, np.float32):
+        array = array.astype(float, copy=False)
+    with np.errstate(all="ignore"):
+        if array.ndim == 1 and np.isfinite(array @ array):  # twice as fast as a sum
+            return Cleaned(array)
+    return Cleaned(array, _or_none(np.isnan(array)), _or_none(np.isinf(array)))
+
+
+def _has_long_decimals(values: pd.Series) -> bool:
+    """Databases hand over long identifiers as decimals."""
+    is_whole = all(value.is_finite() and value == int(value) for value in values)
+    return is_whole and any(abs(value) >= 2**53 for value in values)
+
+
+def _integers(series: pd.Series) -> Array:
+    if series.dtype.kind in "iu":
+        return _clean_numbers(series.fillna(0).to_numpy(f"{series.dtype.kind}8")).values
+    exact = np.array([int(value) for value in series.to_numpy(object, na_value=0)], dtype=object)
+    return exact.astype(np.int64) if np.abs(exact).max(initial=0) < 2**63 else exact
+
+
+def is_long(column: Column) -> bool:
+    """Whether a column holds integers that floats cannot tell apart."""
+    return is_number(column, "iuO") and bool(
+        column.max(initial=0) > 2**53 or column.min(initial=0) < -(2**53)
+    )
+
+
+def categorical(values: Any) -> pd.Categorical:
+    """Values as a Categorical, whose levels are sorted unless it is one already."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return values.array if isinstance(values, pd.Series) else values
+    if values.dtype == np.float16:  # pandas has no index of that type
+        values = values.astype(float)
+    if values.dtype.kind in "biufmM":
+        return pd.Categorical.from_codes(*pd.factorize(values, sort=True), validate=False)
+    codes, found = pd.factorize(values)
+    found = found.tolist()
+    order = sorted(range(len(found)), key=lambda i: sort_key(found[i]))
+    rank = np.append(np.argsort(order), -1)
+    levels = pd.Index([found[i] for i in order], dtype=object)
+    return pd.Categorical.from_codes(rank[codes], levels, validate=False)
+
+
+def sort_key(level: Any) -> tuple[bool, Any]:
+    """Order levels with numbers before text, and text regardless of stray spaces."""
+    return (True, level.strip()) if isinstance(level, str) else (False, level)
+
+
+def in_order(name: str, values: Column, order: Sequence[Any]) -> pd.Categorical:
+    """Values as an ordered Categorical with these levels."""
+    values, places = categorical(values), {fold(level): i for i, level in enumerate(order)}
+    if unseen := [level for level in present_levels(values) if fold(level) not in places]:
+        raise ValueError(f"{name} has the level {listing(unseen)}, not among {listing(order)}.")
+    codes = np.array([*(places.get(fold(level), -1) for level in values.categories), -1])
+    return pd.Categorical.from_codes(codes[values.codes], order, ordered=True)
+
+
+def labels(name: str, values: Column, missing: Array | None = None) -> pd.Categorical:
+    """The labels of groups or clusters, with no unused level."""
+    if is_number(values, "f"):
+        _refuse_rounded_labels(name, values)
+    values = categorical(values)
+    if missing is not None:
+        values = pd.Categorical.from_codes(np.where(missing, -1, values.codes), dtype=values.dtype)
+    if values.categories.dtype.kind not in "biufmM":
+        refuse_near_duplicates(name, present_levels(values), "If they are distinct, number them.")
+    return values if _level_counts(values).all() else values.remove_unused_categories()
+
+
+def _refuse_rounded_labels(name: str, values: Array) -> None:
+    large = values[np.abs(values) > 2.0 ** (np.finfo(values.dtype).nmant + 1)]
+    if len(large):
+        raise ValueError(
+            f"{name} holds labels such as {large[0]:.0f}, which are too long for {values.dtype}, "
+            "so different ones may have been rounded to the same. Read the column as text or "
+            "with dtype='Int64'."
+        )
+
+
+def _level_counts(values: pd.Categorical) -> Array:
+    return np.bincount(values.codes.astype(np.intp) + 1, minlength=len(values.categories) + 1)[1:]
+
+
+def present_levels(values: pd.Categorical) -> list[Any]:
+    """The levels that occur, in the Categorical's order."""
+    return list(itertools.compress(values.categories.tolist(), _level_counts(values)))
+
+
+def is_number(column: Column, kinds: str = "iuf") -> bool:
+    """Whether a column is an array of one of the NumPy `kinds`."""
+    return isinstance(column, np.ndarray) and column.dtype.kind in kinds
+
+
+def numbers(name: str, column: Column) -> Array:
+    """A column as floats, or an error that shows why it cannot be."""
+    if is_number(column, "biufO"):
+        return column.astype(float, copy=False)
+    levels = present_levels(categorical(column))
+    if all(isinstance(level, int | float) for level in levels):
+        return np.asarray(column, dtype=float)
+    raise ValueError(f"{name} must hold numbers, but holds text {_conversion_advice(levels)}")
+
+
+def are_alike(left: Column, right: Column) -> bool:
+    """Whether two columns or matrices are equal but for round-off."""
+    if np.shape(left) != np.shape(right):
+        return False
+    if is_number(left, "biuf") and is_number(right, "biuf"):
+        digits = 1e-5 if np.float32 in (left.dtype, right.dtype) else 1e-9
+        largest = np.abs(right[np.isfinite(right)]).max(initial=0)
+        return np.allclose(left, right, digits, 1e-13 * largest, equal_nan=True)
+    if isinstance(left, pd.Categorical) and isinstance(right, pd.Categorical):
+        left, right = (
+            np.array([*map(str, column.categories), ""])[column.codes] for column in (left, right)
+        )
+        return np.array_equal(left, right)
+    return list(map(str, left)) == list(map(str, right))
+
+
+def tidy(level: Any) -> Any:
+    """A level without stray spaces, and with accents written one way."""
+    return unicodedata.normalize("NFC", level.strip()) if isinstance(level, str) else level
+
+
+def fold(level: Any) -> Any:
+    """A level without regard to letter case or spacing."""
+    return " ".join(tidy(level).split()).casefold() if isinstance(level, str) else level
+
+
+def top_coded_order(levels: Sequence[Any]) -> list[Any] | None:
+    """The levels of a short count such as "0", "1", "2+" in order; None for any other levels."""
+    counts = [level for level in levels if str(level).strip().isdecimal()]
+    others = [level for level in levels if level not in counts]
+    top = _TOP_CODE.fullmatch(fold(str(others[0]))) if len(others) == 1 else None
+    if not top or len(levels) > _MOST_COUNTED_LEVELS:
+        return None
+    if any(int(count) > int(top[1] or top[2]) for count in counts):
+        return None
+    return [*sorted(counts, key=int), *others]
+
+
+def refuse_numbers_as_text(name: str, levels: Sequence[Any]) -> None:
+    """Stop a column that is mostly numbers from becoming a dummy per value."""
+    real = [str(level).strip() for level in levels if fold(level) not in _NO_VALUE]
+    units = {match and match[1].casefold() for match in map(_NUMBER_AND_UNIT.fullmatch, real)}
+    has_one_unit = len(real) > 6 and len(units) == 1 and None not in units
+    if has_one_unit or 2 * sum(bool(_NUMBER.fullmatch(text)) for text in real) > len(real):
+        raise ValueError(
+            f"The column {name!r} holds numbers stored as text {_conversion_advice(levels)} "
+            f"If the values are categories, write C({name})."
+        )
+
+
+def _conversion_advice(levels: Sequence[Any]) -> str:
+    parsed = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce")
+    odd = [level for level, number in zip(levels, parsed, strict=True) if pd.isna(number)]
+    return (
+        f"such as {listing(odd or levels, 3)}. Convert it with pd.to_numeric, or read the file "
+        "with decimal=, thousands= or na_values=."
+    )
+
+
+def refuse_near_duplicates(name: str, levels: Iterable[Any], remedy: str = "") -> None:
+    """Stop levels that differ only in letter case or spaces from counting as two."""
+    spellings: dict[Any, list[Any]] = {}
+    for level in levels:
+        spellings.setdefault(fold(str(level)), []).append(level)
+    for variants in spellings.values():
+        if len(variants) > 1:
+            raise ValueError(
+                f"The levels {listing(variants)} of {name} differ only in case, spaces or type. "
+                f"Merge them, as with .astype(str).str.strip().str.lower(). {remedy}".strip()
+            )
+
+
+def _or_none(mask: Array) -> Array | None:
+    return mask if mask.any() else None
+
+
+class Selected(Mapping[str, Column]):
+    """Some rows of a set of columns, each cut only when it is asked for."""
+
+    def __init__(self, columns: Mapping[str, Column], rows: slice | Array) -> None:
+        self._columns, self._rows = columns, rows
+
+    def __getitem__(self, name: str) -> Column:
+        return self._columns[name][self._rows]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)

@@ -1,0 +1,104 @@
+"""Sums by which a pass over partitions shows whether it read the same data as the first.
+
+They depend neither on the order of the rows nor on where partitions end, since Dask may change
+both from one pass to the next.
+"""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmlinks.data.messages import listing
+from glmlinks.data.reading import columns as cols
+from glmlinks.data.reading.columns import Cleaned, Table
+from glmlinks.numerics import Array
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The rows, and for each column a weighted sum and the round-off that it may have."""
+
+    rows: int
+    sums: dict[str, Array]
+
+    def merge(self, other: Moments) -> Moments:
+        """Those of both sets of rows."""
+        names = self.sums | other.sums
+        sums = {name: self.sums.get(name, 0) + other.sums.get(name, 0) for name in names}
+        return Moments(self.rows + other.rows, sums)  # type: ignore[arg-type]
+
+
+class MeasuredTable(Table):
+    """A partition that sums each column that is read from it. The first is the outcome."""
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        self.moments = Moments(len(self), {})
+        self._weights: Array | None = None
+
+    def column(self, name: str) -> Cleaned:
+        """See `Table.column`."""
+        column = super().column(name)
+        values = _as_numbers(column)
+        if self._weights is None:
+            # Weights that follow the outcome show when values have moved between rows.
+            self._weights = 1 + 1 / (np.pi + np.abs(values))
+        total = values @ self._weights
+        typical = np.abs(values[:: len(values) // 64 + 1]).max(initial=0)
+        self.moments.sums[name] = np.array([total, 1e-12 * (abs(total) + len(values) * typical)])
+        return column
+
+
+class Reference:
+    """The moments of the first pass that read each column."""
+
+    def __init__(self) -> None:
+        self._rows: int | None = None
+        self._sums: dict[str, Array] = {}
+
+    def require_same(self, moments: Moments) -> None:
+        """Refuse a pass that read other data."""
+        if self._rows is None:
+            self._rows = moments.rows
+        if moments.rows != self._rows:
+            raise _refusal(f"they had {self._rows:,} rows, and now have {moments.rows:,}")
+        self._sums = moments.sums | self._sums
+        changed = [
+            name
+            for name, (total, slack) in moments.sums.items()
+            if abs(total - self._sums[name][0]) > slack + self._sums[name][1]
+        ]
+        if changed:
+            raise _refusal(f"the values differ in {listing(changed)}")
+
+
+def _refusal(difference: str) -> ValueError:
+    return ValueError(
+        f"The partitions are not the same as when the model first read them: {difference}. If "
+        "their files have changed, build the model again. If they are drawn at random, fix them "
+        "first with data.persist(), or write them to files."
+    )
+
+
+def _as_numbers(column: Cleaned) -> Array:
+    values, missing, infinite = column
+    if cols.is_number(values, "biuf"):
+        numbers = values.astype(float, copy=False)
+    elif values.dtype.kind in "mM":
+        numbers = _fractions(pd.util.hash_pandas_object(pd.Series(values), index=False).to_numpy())
+    else:
+        labels = cols.categorical(values)
+        keys = [zlib.crc32(str(level).encode(errors="replace")) for level in labels.categories]
+        numbers = _fractions(np.array([*keys, 0]))[labels.codes]
+    for mask in (missing, infinite):
+        numbers = numbers if mask is None else np.where(mask, np.e, numbers)
+    return numbers
+
+
+def _fractions(keys: Array) -> Array:
+    return (keys % 2**32) / 2**32

@@ -1,0 +1,1 @@
+"""Predictions, marginal effects and contrasts, for fits and posteriors alike."""

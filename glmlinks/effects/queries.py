@@ -1,0 +1,367 @@
+"""From the arguments of a report to its cells, and from their numbers to its table."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from glmlinks.data import new_data
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.messages import check_choice, plain
+from glmlinks.data.sample import Sample
+from glmlinks.data.specification import Specification
+from glmlinks.effects import quantities as q
+from glmlinks.effects.catalogue import Variable
+from glmlinks.effects.predictor import Predictor, Target
+from glmlinks.effects.scenarios import Rows, TypicalRow, constant_column
+from glmlinks.effects.selection import Coverage, coverage, successes_of, with_selected_base
+from glmlinks.effects.variables import Variables, settings
+from glmlinks.inference.estimates import Estimates
+from glmlinks.inference.region import Region
+from glmlinks.inference.uncertainty import COLUMNS, Scale, Uncertainty
+from glmlinks.numerics import Array
+
+#: The columns of a table for one cell's rows, at a level alpha.
+Numbers = Callable[[Rows, float], Array]
+#: Quantities of a cell's rows at some parameters, with their Jacobian if the order is 1.
+RowsMeasure = Callable[[Predictor, Rows, Array, int], tuple[Array, Any]]
+_MOST_ROWS_TO_PROFILE = 25
+
+PLACES = {
+    "overall": "averaged over the rows",
+    "mean": "at the means of numbers and the shares of categories",
+    "median": "at the medians of numbers and the shares of categories",
+    "zero": "with numbers at zero and categories at their shares",
+    "all": "in each row",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """What is asked about, and in which cells: one for each subgroup and chosen setting.
+
+    A table shows the `notes` always, and the `reasons` if it holds a NaN.
+    """
+
+    predictor: Predictor
+    targets: list[Target]
+    variables: Variables
+    cells: list[tuple[dict[str, Any], Rows, pd.Index | None]]
+    notes: list[str]
+    reasons: Sequence[str]
+    at: str
+    set_by_user: Sequence[str]
+
+    def chosen(self, names: str | Iterable[str] | None) -> list[Variable]:
+        """The named variables, as they act on the targets."""
+        chosen, spec = [], self.predictor.spec
+        for variable in self.variables.select(names):
+            if spec is not self.predictor.data_spec:
+                # The one equation of long data is that of every outcome.
+                variable = replace(variable, equations=frozenset(range(len(spec.equations))))
+            moved = [t for t in self.targets if not variable.equations.isdisjoint(t.equations)]
+            if all(1 in target.equations for target in moved):
+                variable = with_selected_base(variable, self.variables)
+            chosen.append(variable)
+        return chosen
+
+    def note_offsets(self, changed: Iterable[str] = ()) -> None:
+        """Say what becomes of the offsets while some columns are `changed`."""
+        self.notes.extend(
+            _offset_notes(self.variables.spec, self.at, {*changed, *self.set_by_user})
+        )
+
+
+class Queries:
+    """Mixed into whatever has a dataset, a predictor and an uncertainty."""
+
+    _dataset: Dataset
+    #: For a fit whose normal theory fails, the parameters that its likelihood allows.
+    _region: Region | None = None
+
+    def _predictor(self, which: Any = "mean", given: Any = None) -> Predictor:
+        raise NotImplementedError
+
+    @property
+    def _uncertainty(self) -> Uncertainty:
+        raise NotImplementedError
+
+    @property
+    def _report_uncertainty(self) -> Uncertainty:
+        """That of all parameters that the predictor reads."""
+        return self._uncertainty
+
+    def _ask(
+        self,
+        which: Any,
+        given: Any,
+        at: str,
+        by: Any,
+        atexog: Any,
+        data: Any = None,
+        offset: Any = None,
+    ) -> Query:
+        check_choice("at", at, PLACES)
+        predictor, dataset = self._predictor(which, given), self._dataset
+        spec, targets = dataset.spec, predictor.targets(which, given)
+        # Pieces of a term are evaluated apart, where a changed function would go unnoticed.
+        for factor in (factor for eq in spec.equations for factor in eq.design.factors):
+            factor.expression.require_unchanged()
+        if data is None:
+            refuse_stray_offset(offset)
+            variables = Variables(spec, dataset.sample)
+            grid = settings(spec, atexog, variables)
+        else:
+            grid = settings(spec, atexog)
+            stand_ins = {name: constant_column(name, v, None) for name, v in grid[0].items()}
+            dataset = new_data.read(
+                spec,
+                data,
+                purpose="rows" if at == "all" else "average",
+                offset=offset,
+                fixed=predictor.placeholders(which) | stand_ins,
+                labels=predictor.labels_needed(which),
+            )
+            variables = Variables(spec, dataset.sample)
+        is_pooled = at != "all" and any(1 in target.equations for target in targets)
+        covered = coverage(dataset, predictor, given) if is_pooled else Coverage()
+        cells = []
+        for group, sample in _subgroups(dataset, by, at, covered.only_selected):
+            index = predictor.index(dataset) if at == "all" else None
+            sample = predictor.arranged(sample)
+            for setting in grid:
+                fixed = variables.columns(setting)
+                if at in ("overall", "all"):
+                    rows = Rows(sample, fixed, covered.gaps)
+                else:
+                    rows = variables.typical_row(
+                        at, predictor.uncertain(sample), fixed, covered.gaps
+                    )
+                where = {name + " (observed)" * (name in setting): v for name, v in group.items()}
+                cells.append(({**where, **setting}, rows, index))
+        outcome = spec.outcomes[0]
+        subject = "Probabilities" if len(spec.outcomes) > 1 else f"P({outcome.event})"
+        subject = "The linear index" if which == "linear" else subject
+        notes = [f"{subject}, {PLACES[at]}.", *predictor.caveats(which), *covered.notes]
+        if at not in ("overall", "all") and any(predictor.separation):
+            notes.append("The typical row is that of the rows that are not predicted perfectly.")
+        return Query(
+            predictor, targets, variables, cells, notes, covered.reasons, at, list(grid[0])
+        )
+
+    def _pooled(self, query: Query, measure: RowsMeasure, scale: Scale) -> Numbers:
+        """The numbers of quantities that have one value for all of a cell's rows."""
+        uncertainty, predictor = self._report_uncertainty, query.predictor
+        region = self._region_for(query)
+
+        def numbers(rows: Rows, alpha: float) -> Array:
+            values, jacobian = measure(predictor, rows, uncertainty.params, uncertainty.order)
+            if region is None:
+                return uncertainty.summarize(values, jacobian, scale, alpha)
+            finite = _without_limits(predictor)
+            return region.summarize(
+                values, jacobian, lambda at: measure(finite, rows, at, 1), scale, alpha
+            )
+
+        return numbers
+
+    def _by_row(self, query: Query, quantities: q.Quantities) -> Numbers:
+        """The numbers of quantities that have a value in each row."""
+        uncertainty, predictor = self._report_uncertainty, query.predictor
+        region = self._region_for(query)
+
+        def numbers(rows: Rows, alpha: float) -> Array:
+            summarize = functools.partial(uncertainty.summarize, alpha=alpha)
+            params, order = uncertainty.params, uncertainty.order
+            table = q.by_row(predictor, rows, quantities, params, order, summarize)
+            if region is not None:
+                _mend_rows(table, region, predictor, rows, quantities, alpha)
+            return table
+
+        return numbers
+
+    def _region_for(self, query: Query) -> Region | None:
+        region = self._region
+        if region is not None and query.predictor.is_conditional:
+            # Predicted random effects are no part of the likelihood.
+            return replace(region, objective=None)
+        return region
+
+    def _table(
+        self,
+        query: Query,
+        labels: Sequence[q.Label],
+        numbers: Numbers,
+        title: str,
+        null: float | None,
+    ) -> Estimates:
+        """Rows go by target, then term, then cell; and last by observation, if there are those."""
+        cells, index = query.cells, query.cells[0][2]
+        ranks = [query.targets.index(label.target) for label in labels]
+        order = np.argsort(ranks, kind="stable")
+        several = len(query.predictor.spec.outcomes) > 1
+        reserved = {"outcome", "term", "contrast", *COLUMNS}
+        frame = pd.DataFrame(
+            [
+                {
+                    **({"outcome": labels[i].target.label} if several else {}),
+                    "term": labels[i].term,
+                    "contrast": labels[i].contrast,
+                    **{name + "_" * (name in reserved): plain(v) for name, v in where.items()},
+                }
+                for i in order
+                for where, _, _ in cells
+            ]
+        )
+        if index is not None:
+            repeats = len(frame)
+            frame = frame.take(np.repeat(np.arange(repeats), len(index)))
+            frame.index = index.take(np.tile(np.arange(len(index)), repeats))
+
+        def compute(alpha: float) -> Array:
+            stacked = np.stack([numbers(rows, alpha) for _, rows, _ in cells], axis=1)
+            return stacked[order].reshape(-1, len(COLUMNS))
+
+        table = Estimates(
+            frame,
+            compute,
+            title,
+            query.notes
+            + self._report_uncertainty.notes
+            + _region_notes(self._region_for(query), index is not None),
+            statistic=self._report_uncertainty.statistic,
+            null=null,
+            rows=None if index is None else len(index),
+            categories=[name for name in frame if query.variables.is_category(name)],
+        )
+        if query.reasons and np.isnan(table.estimate).any():
+            table.notes = [*table.notes, *query.reasons]
+        return table
+
+
+def _without_limits(predictor: Predictor) -> Predictor:
+    """For finite parameters, at which no row is predicted perfectly."""
+    return replace(predictor, separation=(None,) * len(predictor.separation))
+
+
+@np.errstate(all="ignore")
+def _mend_rows(
+    table: Array,
+    region: Region,
+    predictor: Predictor,
+    rows: Rows,
+    quantities: q.Quantities,
+    alpha: float,
+) -> None:
+    """Give likelihood-ratio limits to the rows that need them, or NaN if those are too many."""
+    finite, delta = _without_limits(predictor), region.delta
+
+    def mended(row: Rows, k: int) -> Array:
+        values, jacobian, scales = q.in_one_row(predictor, row, quantities, delta.params)
+
+        def measure(params: Array) -> tuple[Array, Array]:
+            values, jacobian, _ = q.in_one_row(finite, row, quantities, params)
+            return values[[k]], jacobian[[k]]
+
+        return region.summarize(values[[k]], jacobian[[k]], measure, scales[k], alpha)[0]
+
+    if isinstance(rows, TypicalRow):
+        table[:, 0] = [mended(rows, k) for k in range(len(table))]
+    elif region.held is not None:
+        values, spread = q.by_row(
+            predictor,
+            rows,
+            quantities,
+            delta.params,
+            1,
+            lambda v, j, _: np.c_[v, delta.spread(v, j)],
+        ).transpose(2, 0, 1)
+        inside, moves = q.by_row(
+            finite,
+            rows,
+            quantities,
+            region.centre,
+            1,
+            lambda v, j, _: np.c_[v, region.held_spread(j)],
+        ).transpose(2, 0, 1)
+        doubtful = region.rests_on_a_limit(values, spread, inside, moves)
+        table[doubtful, 1:] = np.nan
+        # Rows that agree at the centre, in value and in spread, are the same row.
+        keys = np.c_[np.nonzero(doubtful)[0], inside[doubtful], moves[doubtful]]
+        _, first, kinds = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        if 0 < len(first) <= _MOST_ROWS_TO_PROFILE:
+            found = [
+                mended(Rows(rows.block.take(np.array([i])), rows.fixed, rows.gaps), k)
+                for k, i in np.argwhere(doubtful)[first]
+            ]
+            table[doubtful] = np.array(found)[kinds]
+
+
+def _region_notes(region: Region | None, by_row: bool) -> list[str]:
+    if region is None or (region.held is None and (by_row or region.objective is None)):
+        return []
+    if region.held is None:
+        return ["Tests and limits are the profile likelihood's where that is far from normal."]
+    subject = "What rests on a perfect prediction or a boundary estimate has no error"
+    if region.objective is None:
+        return [
+            f"{subject}. Its likelihood-ratio limits need the rows, model-based errors and a "
+            "model of moderate size; fit_regularized gives finite estimates."
+        ]
+    most = f", for up to {_MOST_ROWS_TO_PROFILE} distinct rows" if by_row else ""
+    return [f"{subject}: its test and limits are the profile likelihood's{most}."]
+
+
+def refuse_stray_offset(offset: Any) -> None:
+    """Refuse an offset that comes without new data."""
+    if offset is not None:
+        raise ValueError("offset= goes with new data. Pass the data too.")
+
+
+def _offset_notes(spec: Specification, at: str, changed: Container[str]) -> list[str]:
+    """Say of each offset whether it is among the `changed` columns or is held fixed."""
+    notes = []
+    for i, equation in enumerate(spec.equations):
+        if (column := spec.offset_column(i)) is None:
+            continue
+        offset = f"The {equation.offset}" + (f", {column}," if column else "")
+        if column in changed:
+            notes.append(f"{offset} changes with that variable, and is otherwise held fixed.")
+        elif at in ("overall", "all"):
+            notes.append(f"{offset} is held fixed at each row's value.")
+        else:
+            # An offset that is also a variable is at that variable's centre.
+            centre = at if column in spec.variables else "mean"
+            place = "zero" if centre == "zero" else f"its {centre}"
+            notes.append(f"{offset} is held fixed at {place}.")
+    return notes
+
+
+def _subgroups(
+    dataset: Dataset, by: Any, at: str, only_selected: bool
+) -> list[tuple[dict[str, Any], Sample]]:
+    def used(sample: Sample) -> Sample:
+        return sample.map(functools.partial(successes_of, 0)) if only_selected else sample
+
+    if by is None:
+        return [({}, used(dataset.sample))]
+    if at == "all":
+        raise ValueError("by= averages within subgroups, so it does not go with at='all'.")
+    is_list = isinstance(by, list | tuple) and len(by) < 10 and all(isinstance(x, str) for x in by)
+    columns = list(by) if is_list else [by]
+    names = [c if isinstance(c, str) else str(getattr(c, "name", None) or "by") for c in columns]
+    groups: list[tuple[dict[str, Any], Sample]] = [
+        ({}, used(dataset.labelled(**{f"by{i}": column for i, column in enumerate(columns)})))
+    ]
+    for i, name in enumerate(names):
+        groups = [
+            ({**where, name: level}, part)
+            for where, sample in groups
+            for level, part in sample.split(f"by{i}").items()
+        ]
+    return groups

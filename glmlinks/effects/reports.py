@@ -1,0 +1,388 @@
+"""Predictions, marginal effects and contrasts, for fits and posteriors alike."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from glmlinks.data import new_data
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.messages import check_choice
+from glmlinks.effects import quantities as q
+from glmlinks.effects.marginal import SLOPE_LABELS, Effects, Planner
+from glmlinks.effects.predictor import Predictor, Target
+from glmlinks.effects.queries import PLACES, Queries, Query, refuse_stray_offset
+from glmlinks.effects.scenarios import Rows
+from glmlinks.effects.selection import successes_of
+from glmlinks.effects.variables import Variables, settings
+from glmlinks.inference.estimates import Estimates
+from glmlinks.inference.uncertainty import IDENTITY, LOG, Scale
+from glmlinks.numerics import Array
+from glmlinks.numerics.parallel import serial_blas
+
+_MEASURES = {
+    "difference": ("Risk difference", "{} - {}"),
+    "ratio": ("Risk ratio", "{} / {}"),
+    "odds_ratio": ("Odds ratio", "odds({}) / odds({})"),
+}
+
+
+class Reports(Queries):
+    """The reports that fits and posteriors share."""
+
+    def predict(
+        self,
+        data: Any = None,
+        which: Any = "mean",
+        given: Mapping[str, Any] | None = None,
+        *,
+        offset: Any = None,
+        exog: Any = None,
+    ) -> Any:
+        """Predict probabilities.
+
+        Parameters
+        ----------
+        data : DataFrame, dict or array, optional
+            By default the rows of the fit. A row with a missing value gives NaN. A Dask
+            DataFrame gives a lazy result.
+        which : str or dict
+            "mean" for the probability of each outcome, "linear" for its index. With several
+            outcomes also an event such as ``{"y1": 1, "y2": 0}``, "any", "all", or "joint" for
+            every pattern. For random intercepts also "conditional".
+        given : dict, optional
+            An event to condition on.
+        offset : optional
+            For new data. By default the column that the fit named.
+        exog : optional
+            statsmodels' name for `data`.
+
+        Returns
+        -------
+        Series, DataFrame or ndarray
+            A column for each outcome or pattern. Arrays in give an array out.
+        """
+        data = exog if data is None else data
+        predictor, spec = self._predictor(which, given), self._dataset.spec
+        task = _Prediction(predictor, self._report_uncertainty.params, which, given, offset)
+        if data is None:
+            refuse_stray_offset(offset)
+            return self._dataset.per_row(task.of_dataset, [t.label for t in task.targets])
+        if hasattr(data, "map_partitions"):
+            from glmlinks.data.distributed import lazy_per_row
+
+            return lazy_per_row(data, task.of_data, [t.label for t in task.targets])
+        frame = task.of_data(data)
+        return frame if spec.formula or isinstance(data, pd.DataFrame) else frame.to_numpy()
+
+    @serial_blas
+    def get_prediction(
+        self,
+        data: Any = None,
+        which: Any = "mean",
+        given: Mapping[str, Any] | None = None,
+        *,
+        average: bool = False,
+        by: Any = None,
+        atexog: Mapping[Any, Any] | None = None,
+        at: str | None = None,
+        offset: Any = None,
+        exog: Any = None,
+    ) -> Estimates:
+        """Predict probabilities with errors, and intervals that stay inside [0, 1].
+
+        Parameters
+        ----------
+        data, which, given, offset, exog
+            As in `predict`.
+        average : bool
+            Whether to average over the rows, with the weights of the fit.
+        by : str, list of str or array, optional
+            Average within these subgroups.
+        atexog : dict, optional
+            Set variables to a value, or to each of a list of values.
+        at : {"mean", "median"}, optional
+            Predict for one typical row, as in `get_margeff`.
+
+        Returns
+        -------
+        Estimates
+        """
+        at = at or ("overall" if average or by is not None else "all")
+        query = self._ask(which, given, at, by, atexog, exog if data is None else data, offset)
+        if atexog or at not in ("overall", "all"):
+            query.note_offsets()
+        kind = "index" if which == "linear" else "probability"
+        title = f"{'Average predicted' if at == 'overall' else 'Predicted'} {kind}"
+        risks = q.Risks(query.targets, unbounded=at != "overall")
+        if at != "overall":
+            return self._table(query, risks.labels, self._by_row(query, risks), title, None)
+
+        is_probability = query.targets[0].is_log
+
+        def means(predictor: Predictor, rows: Rows, params: Array, order: int) -> tuple[Array, Any]:
+            found = q.averages(predictor, rows, risks, params, order)
+            return _log_odds(*found) if is_probability else found
+
+        numbers = self._pooled(query, means, q.LOG_ODDS if is_probability else IDENTITY)
+        return self._table(query, risks.labels, numbers, title, None)
+
+    @serial_blas
+    def get_margeff(
+        self,
+        at: str = "overall",
+        method: str = "dydx",
+        atexog: Mapping[Any, Any] | None = None,
+        dummy: bool = True,
+        count: bool = False,
+        *,
+        variables: str | Iterable[str] | None = None,
+        by: Any = None,
+        which: Any = "mean",
+        given: Mapping[str, Any] | None = None,
+    ) -> Estimates:
+        """Marginal effects of each variable, through every term and equation that holds it.
+
+        Numbers get slopes. Categories and booleans get changes from their base level. A jump
+        gets a row beside the slope. A rounded number or a part of a date, such as
+        ``date.dt.year``, is a variable of its own.
+
+        Parameters
+        ----------
+        at : {"overall", "mean", "median", "zero", "all"}
+            Average the effects over the rows; take them for one typical row; or give them for
+            all rows. A typical row has numbers at that value before any transform, and
+            categories at their shares.
+        method : {"dydx", "eyex", "dyex", "eydx"}
+            The slope, or an elasticity: "e" marks the side that changes in proportion. For a
+            category, "ey" gives each row's log risk ratio, whose mean is not the log of the ratio
+            that `contrast` gives.
+        atexog : dict, optional
+            Set variables to a value, or to each of a list of values.
+        dummy : bool
+            Whether a column that is always 0 or 1 gets the change from 0 to 1.
+        count : bool
+            Whether a column of whole numbers gets half the change from x - 1 to x + 1.
+        variables : str or list of str, optional
+            By default all. A column's name selects all rows that are made from it.
+        by : str, list of str or array, optional
+            Give the effects within these subgroups.
+        which, given
+            The probability or index that is affected, as in `predict`.
+
+        Returns
+        -------
+        Estimates
+        """
+        check_choice("method", method, SLOPE_LABELS)
+        query = self._ask(which, given, at, by, atexog)
+        chosen = query.chosen(variables)
+        planner = Planner(query.variables, method, dummy, count, at == "overall")
+        planned = [effect for variable in chosen for effect in planner.effects(variable)]
+        effects = Effects(query.targets, planned, method)
+        if not effects.labels:
+            raise ValueError("No chosen variable enters that probability, so there are no effects.")
+        query.notes.extend(planner.notes(planned))
+        query.note_offsets(variable.name for variable in chosen)
+
+        def means(predictor: Predictor, rows: Rows, params: Array, order: int) -> tuple[Array, Any]:
+            return q.averages(predictor, rows, effects, params, order)
+
+        noun = "marginal effects" if method == "dydx" else "elasticities"
+        title = (f"Average {noun}" if at == "overall" else noun).capitalize()
+        numbers = (
+            self._by_row(query, effects) if at == "all" else self._pooled(query, means, IDENTITY)
+        )
+        return self._table(query, effects.labels, numbers, title, 0.0)
+
+    @serial_blas
+    def contrast(
+        self,
+        values: Mapping[str, Any],
+        reference: Mapping[str, Any] | None = None,
+        measure: str = "difference",
+        at: str = "overall",
+        *,
+        atexog: Mapping[Any, Any] | None = None,
+        by: Any = None,
+        which: Any = "mean",
+        given: Mapping[str, Any] | None = None,
+    ) -> Estimates:
+        """Compare the risk at some values with that at others, under any link.
+
+        Parameters
+        ----------
+        values : dict
+            A value for each of some variables.
+        reference : dict, optional
+            By default categories and 0/1 columns are at their base level, and other numbers
+            as observed.
+        measure : {"difference", "ratio", "odds_ratio"}
+            Ratios are tested against 1, and their intervals are made on the log scale.
+        at : {"overall", "mean", "median", "zero"}
+            "overall" compares risks that are averaged over the rows (a marginal contrast). The
+            others compare those of one typical row (a conditional one).
+        atexog, by, which, given
+            As in `get_margeff`.
+
+        Returns
+        -------
+        Estimates
+        """
+        check_choice("measure", measure, _MEASURES)
+        check_choice("at", at, [place for place in PLACES if place != "all"])
+        if which == "linear" and measure != "difference":
+            raise ValueError("The index has differences only; ratios compare probabilities.")
+        query = self._ask(which, given, at, by, atexog)
+        table = self._contrast(query, values, reference, measure)
+        table.title += f" ({_kind_of_contrast(query.predictor, which, at)})"
+        return table
+
+    def treatment_effect(
+        self, kind: str = "ate", measure: str = "difference", *, by: Any = None
+    ) -> Estimates:
+        """The causal effect of the endogenous outcome on the other, in a recursive model.
+
+        Parameters
+        ----------
+        kind : {"ate", "att"}
+            The average over all rows; or over the treated rows, given that they were treated.
+        measure, by
+            As in `contrast`.
+
+        Returns
+        -------
+        Estimates
+        """
+        check_choice("kind", kind := str(kind).lower(), ["ate", "att"])
+        check_choice("measure", measure, _MEASURES)
+        spec = self._dataset.spec
+        if spec.recursion is None:
+            raise ValueError(
+                "A treatment effect needs a recursive BivariateModel, such as ['d ~ x + z', "
+                "'y ~ d + x']. For a variable that is exogenous, use contrast."
+            )
+        cause, affected = (spec.outcomes[j] for j in spec.recursion)
+        treated = {cause.name: cause.success}
+        query = self._ask(
+            {affected.name: affected.success},
+            treated if kind == "att" else None,
+            "overall",
+            by,
+            None,
+        )
+        if kind == "att":
+            only_treated = functools.partial(successes_of, spec.recursion[0])
+            query.cells[:] = [
+                (w, Rows(rows.block.map(only_treated), {}), i) for w, rows, i in query.cells
+            ]
+        query.notes[:] = [
+            f"P({affected.event}) with {cause.name} set to {cause.success}, against "
+            f"{cause.failure}, averaged over {'all' if kind == 'ate' else 'the treated'} rows."
+        ]
+        table = self._contrast(query, treated, {cause.name: cause.failure}, measure)
+        table.title = "Average treatment effect" + (" on the treated" if kind == "att" else "")
+        return table
+
+    def _contrast(self, query: Query, values: Any, reference: Any, measure: str) -> Estimates:
+        known = query.variables
+        ours = _one_setting(known, values)
+        if reference is None:
+            bases = {name: known.base_level(name) for name in ours}
+            reference = {name: base for name, base in bases.items() if base is not None}
+        theirs = _one_setting(known, reference)
+        changed = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
+        if not changed:
+            raise ValueError("values and reference are the same, so there is nothing to compare.")
+        risks, sides = q.Risks(query.targets), [known.columns(ours), known.columns(theirs)]
+
+        @np.errstate(all="ignore")
+        def gaps(predictor: Predictor, rows: Rows, params: Array, order: int) -> tuple[Array, Any]:
+            (a, da), (b, db) = (
+                _TO_SCALE[measure](*q.averages(predictor, rows.set(side), risks, params, order))
+                for side in sides
+            )
+            return a - b, None if da is None else da - db
+
+        numbers = self._pooled(query, gaps, IDENTITY if measure == "difference" else LOG)
+        title, pattern = _MEASURES[measure]
+        texts = [
+            ", ".join(str(side.get(n, "observed")) for n in changed) for side in (ours, theirs)
+        ]
+        labels = [q.Label(t, ", ".join(changed), pattern.format(*texts)) for t in query.targets]
+        if held := [f"{name} = {value}" for name, value in ours.items() if name not in changed]:
+            query.notes.append(f"Held at {', '.join(held)}.")
+        query.note_offsets([*ours, *theirs])
+        return self._table(query, labels, numbers, title, float(measure != "difference"))
+
+
+def _one_setting(variables: Variables, values: Mapping[str, Any]) -> dict[str, Any]:
+    setting, *more = settings(variables.spec, values, variables)
+    if more:
+        raise ValueError("A contrast takes one value per variable. For a grid, use atexog=.")
+    return setting
+
+
+@dataclass(frozen=True, eq=False)
+class _Prediction:
+    """A call of `predict`, in a form that can travel to where the data are."""
+
+    predictor: Predictor
+    params: Array
+    which: Any
+    given: Any
+    offset: Any
+
+    @property
+    def targets(self) -> list[Target]:
+        return self.predictor.targets(self.which, self.given)
+
+    def of_data(self, data: Any) -> Any:
+        predictor = self.predictor
+        fixed, labels = predictor.placeholders(self.which), predictor.labels_needed(self.which)
+        spec = predictor.data_spec
+        return self.of_dataset(
+            new_data.read(spec, data, offset=self.offset, fixed=fixed, labels=labels)
+        )
+
+    def of_dataset(self, dataset: Dataset) -> Any:
+        def mean(values: Array, jacobian: Array | None, scale: Scale) -> Array:
+            return values if values.ndim == 1 else values.mean(axis=0)
+
+        predictor, targets = self.predictor, self.targets
+        rows = Rows(predictor.arranged(dataset.sample), {})
+        values = q.by_row(predictor, rows, q.Risks(targets), self.params, 0, mean)
+        if len(targets) == 1:
+            return pd.Series(values[0], predictor.index(dataset), name=targets[0].label)
+        return pd.DataFrame(values.T, predictor.index(dataset), [t.label for t in targets])
+
+
+def _kind_of_contrast(predictor: Predictor, which: Any, at: str) -> str:
+    """With random intercepts, "conditional" and "marginal" would be taken to refer to those."""
+    if which == "conditional":
+        return "conditional on the intercepts"
+    if at == "overall":
+        return "marginal"
+    if "conditional" in predictor.further_choices:
+        return "population average for a typical row"
+    return "conditional"
+
+
+@np.errstate(all="ignore")
+def _log_odds(values: Array, jacobian: Array | None) -> tuple[Array, Array | None]:
+    values = np.minimum(values, 1)
+    slope = None if jacobian is None else jacobian / (values * (1 - values))[:, None]
+    return special.logit(values), slope
+
+
+_TO_SCALE: dict[str, Callable[..., tuple[Array, Any]]] = {
+    "difference": lambda values, jacobian: (values, jacobian),
+    "ratio": lambda v, jacobian: (np.log(v), None if jacobian is None else jacobian / v[:, None]),
+    "odds_ratio": _log_odds,
+}

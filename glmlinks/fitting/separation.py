@@ -1,0 +1,256 @@
+"""Separation: whether the maximum likelihood estimate is finite, decided exactly.
+
+Sign each row by its response. The data are separated if some direction makes no signed index
+negative and some positive. By Stiemke's lemma the only alternative is that positive weights make
+the signed rows sum to zero. A short logit fit usually yields such weights; when it does not, a
+linear program decides.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+from statsmodels.tools.sm_exceptions import PerfectSeparationError, PerfectSeparationWarning
+
+from glmlinks.data.formula.design import Design
+from glmlinks.data.sample import Sample, weigh
+from glmlinks.fitting.family import SingleIndex
+from glmlinks.fitting.problem import Coordinates, Kernel, Likelihood
+from glmlinks.links import Logit
+from glmlinks.numerics import Array, linalg
+from glmlinks.numerics.cone import Cone, cleaned, distinct_rows, unit_rows
+from glmlinks.numerics.newton import Maximum, maximize
+
+#: For rows of length one and directions in the unit cube, margins below this are ties.
+_TIE = 1e-9
+_HIGHS = {
+    "primal_feasibility_tolerance": 1e-10,
+    "dual_feasibility_tolerance": 1e-10,
+    "presolve": False,
+}
+
+
+class SeparationWarning(PerfectSeparationWarning):
+    """Some coefficients are infinite, because some rows are predicted perfectly."""
+
+
+class SeparationError(PerfectSeparationError, ValueError):
+    """The data are separated, and the model has no limit to report."""
+
+
+class Pilot(NamedTuple):
+    """What a logit fit of one equation showed.
+
+    Attributes
+    ----------
+    theta : ndarray or None
+        Its estimate, if it came near one.
+    value : float
+        Its log-likelihood.
+    is_thinned : bool
+        Whether a subsample of the sample was enough.
+    cone : Cone or None
+        The separating directions, if there are any.
+    is_complete : bool
+        Whether they predict every row.
+    """
+
+    theta: Array | None
+    value: float = -np.inf
+    is_thinned: bool = False
+    cone: Cone | None = None
+    is_complete: bool = False
+
+
+def examine(sample: Sample, design: Design) -> Pilot:
+    """Decide separation for a sample of one equation."""
+    likelihood = Likelihood(Kernel(SingleIndex(Logit()), Coordinates.of([design], 0)), sample)
+    # Rows that are not separated, and have full rank, prove it of any sample that holds them.
+    for attempt in filter(None, [likelihood.thinned, likelihood]):
+        start = centred_start(attempt.sample, design, special.logit)
+        steps = 12 if attempt.sample is sample and likelihood.thinned else 25
+        found = maximize(attempt, start, tol=1e-3, maxiter=steps)
+        if _proves_overlap(attempt.sample, design, found):
+            return Pilot(found.point, found.value, attempt is not likelihood)
+    cone, is_complete = _solve(sample, design)
+    return Pilot(None, cone=cone, is_complete=is_complete)
+
+
+def centred_start(sample: Sample, design: Design, link: Callable[[float], Any]) -> Array:
+    """Theta with no slopes, which gives about the overall share of successes."""
+    level = link(success_share(sample))
+    if sample.has_offsets:
+        total, rows = sample.sum(lambda block: (block.offset(0).sum(), block.size))
+        level = level - total / rows
+    return np.linalg.solve(design.basis, level * design.constant)
+
+
+def success_share(sample: Sample) -> float:
+    """The share of successes in the first outcome, kept off 0 and 1."""
+    successes, failures = sample.totals.successes[0], sample.totals.failures[0]
+    return float(np.clip(successes / (successes + failures), 1e-9, 1 - 1e-9))
+
+
+def _proves_overlap(sample: Sample, design: Design, found: Maximum) -> bool:
+    """Whether the residuals, corrected by a Newton step, are Stiemke's positive weights.
+
+    The correction multiplies each weight by at least one minus the step's change of its index.
+    """
+    if not found.converged or linalg.condition_number(-found.hessian) > 1e10:
+        return False
+    move = design.basis @ found.step
+    return sample.reduce(lambda b: np.abs(b.designs[0] @ move).max(initial=0), max) < 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class _Geometry:
+    """Signed rows in coordinates that suit a linear program."""
+
+    basis: Array
+    is_rotated: bool
+
+    @classmethod
+    def of(cls, sample: Sample, design: Design) -> _Geometry:
+        if design.is_rotated:
+            return cls(design.basis, True)
+
+        def log_sizes(block: Sample) -> tuple[Array, Array]:
+            sizes = np.abs(block.designs[0])
+            return np.log(sizes + (sizes == 0)).sum(axis=0), (sizes > 0).sum(axis=0)
+
+        # Typical sizes, not extreme ones, so that one outlier cannot make the rest look tied.
+        logs, counts = sample.sum(log_sizes)
+        return cls(np.diag(np.exp(-logs / np.maximum(counts, 1))), False)
+
+    def rows(self, block: Sample) -> Array:
+        """Unit rows: once if they have successes, and once negated if they have failures."""
+        matrix = block.designs[0]
+        matrix = matrix @ self.basis if self.is_rotated else matrix * self.basis.diagonal()
+        lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+        won, lost = block.successes[0] > 0, block.failures[0] > 0
+        matrix *= (np.where(won, 1.0, -1.0 * lost) / np.where(lengths > 0, lengths, 1))[:, None]
+        return np.vstack([matrix, -matrix[won & lost]]) if (won & lost).any() else matrix
+
+    def undecided(self, directions: Array, block: Sample) -> tuple[Array, int]:
+        """The sum and the count of the rows that no direction so far predicts."""
+        rows = self.rows(block)
+        open_rows = ~(rows @ directions > 10 * _TIE).any(axis=1)
+        return open_rows @ rows, int(open_rows.sum())
+
+    def violated(self, direction: Array, block: Sample) -> Array:
+        """A few rows on the wrong side of `direction`."""
+        rows = self.rows(block)
+        return _worst(direction, rows[rows @ direction < -_TIE])
+
+    def overlap(self, directions: Array, block: Sample) -> tuple[Array, int]:
+        """The triangle and the count of the observed rows that no direction predicts."""
+        rows = self.rows(block)[: block.size]
+        open_rows = ~(rows @ directions > 10 * _TIE).any(axis=1) & (block.trials() > 0)
+        return linalg.triangle(block.designs[0][open_rows]), int(open_rows.sum())
+
+
+def _worst(direction: Array, rows: Array, more: Array | None = None) -> Array:
+    """The most violated rows, and others from across the range, without repeats."""
+    rows = rows if more is None else np.vstack([rows, more])
+    _, order = np.unique(rows @ direction, return_index=True)
+    count = 2 * len(direction) + 10
+    if len(order) > 2 * count:
+        order = np.concatenate([order[:count], order[count :: len(order) // count]])
+    return rows[order]
+
+
+def _solve(sample: Sample, design: Design) -> tuple[Cone | None, bool]:
+    """Find every row that can be predicted perfectly, with programs on a growing set of rows."""
+    geometry, size = _Geometry.of(sample, design), len(design.basis)
+    directions, constraints = np.zeros((size, 0)), np.zeros((0, size))
+    remaining = None
+    while True:
+        total, count = sample.sum(functools.partial(geometry.undecided, directions))
+        if count in (0, remaining) or np.abs(total).max() < _TIE:
+            break
+        remaining = count
+        direction, constraints = _best_direction(sample, geometry, total, constraints)
+        if direction is None:
+            break
+        directions = np.column_stack([directions, direction])
+    if not directions.size:
+        return None, False
+
+    factor, count = sample.reduce(
+        functools.partial(geometry.overlap, directions),
+        lambda a, b: (linalg.stack_triangles(a[0], b[0]), a[1] + b[1]),
+    )
+    null = linalg.null_vectors(factor, linalg.independent_columns(factor))
+    if not null.size:
+        return None, False
+    null = null / np.linalg.norm(np.linalg.solve(geometry.basis, null), axis=0)
+    generators = sample.reduce(
+        functools.partial(_generators, Cone(null, np.zeros((0, null.shape[1])))),
+        lambda a, b: distinct_rows(np.vstack([a, b])),
+    )
+    return Cone(null, generators), count == 0
+
+
+def _best_direction(
+    sample: Sample, geometry: _Geometry, total: Array, constraints: Array
+) -> tuple[Array | None, Array]:
+    """Maximise the undecided rows' total margin, adding constraints as they are violated."""
+    direction, cost = np.sign(total), -total / np.abs(total).max()
+    for _ in range(1000):
+        if len(constraints):
+            zeros = np.zeros(len(constraints))
+            solved = optimize.linprog(cost, -constraints, zeros, bounds=(-1, 1), options=_HIGHS)
+            if solved.status:
+                solved = optimize.linprog(
+                    cost, -constraints, zeros, bounds=(-1, 1), method="highs-ipm"
+                )
+            direction = solved.x
+        if total @ direction <= 10 * _TIE:
+            return None, constraints
+        violated = sample.reduce(
+            functools.partial(geometry.violated, direction), functools.partial(_worst, direction)
+        )
+        # Rows that the program already holds are violated only by its own round-off.
+        held = (constraints @ direction).min(initial=0)
+        if (violated @ direction).min(initial=0) >= 1.01 * held:
+            return direction, constraints
+        constraints = np.vstack([constraints, violated])
+    raise RuntimeError("The linear program for separation did not finish.")
+
+
+def _generators(cone: Cone, block: Sample) -> Array:
+    points = cleaned(cone.project(block.designs[0])) * np.sign(block.signs[0])[:, None]
+    return distinct_rows(unit_rows(points[points.any(axis=1)]))
+
+
+def limit_sample(sample: Sample, cones: Sequence[Cone | None]) -> Sample:
+    """The sample without the responses that are certain in the limit, and so add nothing."""
+
+    def hide(rows: Sample) -> Sample:
+        masks = [
+            None if cone is None else ~cone.moves(matrix)
+            for cone, matrix in zip(cones, rows.designs, strict=True)
+        ]
+        return replace(
+            rows,
+            successes=tuple(map(weigh, masks, rows.successes)),
+            failures=tuple(map(weigh, masks, rows.failures)),
+            is_binary=False,
+        )
+
+    return sample.map(hide) if any(cones) else sample
+
+
+def directions(cone: Cone | None, size: int) -> Array:
+    """For each coefficient: 0 if it is finite, inf or -inf, or NaN if its sign is open."""
+    if cone is None:
+        return np.zeros(size)
+    sides = cone.sides(cone.project(np.eye(size)))
+    return np.where(
+        sides == 0, 0.0, np.where(sides > 0, np.inf, np.where(sides < 0, -np.inf, np.nan))
+    )

@@ -1,0 +1,111 @@
+"""The names in saved files, each beside the name that the code has for it today.
+
+The keys are the file format, and never change: after a rename in the code, change only the value.
+A new field also needs an entry in `ADDED`, which says what it was before it was stored.
+"""
+
+from typing import Any
+
+from glmlinks import links
+from glmlinks.data.formula.design import Design, Part
+from glmlinks.data.formula.expressions import Expression
+from glmlinks.data.formula.factors import Factor
+from glmlinks.data.response import Outcome
+from glmlinks.data.specification import Equation, Specification
+from glmlinks.fitting.search import Estimate
+from glmlinks.models.settings import Settings
+from glmlinks.numerics.cone import Cone
+
+FORMAT = 2
+
+
+def _fields(*unchanged: str, **renamed: str) -> dict[str, str]:
+    return {name: name for name in unchanged} | renamed
+
+
+#: Each kind of record: its class, and the attribute behind each stored field.
+RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
+    "expression": (
+        Expression,
+        _fields(
+            "name",
+            "variables",
+            "code",
+            "namespace",
+            "orders",
+            "is_rowwise",
+            "keeps_types",
+            "witness",
+        ),
+    ),
+    "factor": (Factor, _fields("expression", "levels", "width", "is_rowwise", "is_indicator")),
+    "part": (Part, _fields("term", "factors", "contrasts", "start", "stop")),
+    "design": (
+        Design,
+        _fields("parts", "all_names", "kept", "aliases", "basis", "is_rotated", "constant"),
+    ),
+    "outcome": (Outcome, _fields("name", "sources", "form", "failure", "success")),
+    "equation": (Equation, _fields("name", "outcome", "design", "offset")),
+    "specification": (
+        Specification,
+        _fields(
+            "outcomes",
+            "equations",
+            "formula",
+            "option_columns",
+            "is_labelled",
+            "observed",
+            "outcome_levels",
+        ),
+    ),
+    "cone": (Cone, _fields("null", "generators")),
+    "estimate": (
+        Estimate,
+        _fields(
+            "theta", "value", "hessian", "free", "iterations", "failure", "separation", "details"
+        ),
+    ),
+    "settings": (
+        Settings,
+        _fields("cov_type", "information", "scale", "use_t", "corrects", "clusters", "profiles"),
+    ),
+}
+
+#: For each kind of record, the fields that earlier formats lack, with the value that they had.
+ADDED: dict[str, dict[str, Any]] = {
+    "expression": {"is_rowwise": True, "keeps_types": False, "witness": None},
+    "settings": {"clusters": "", "profiles": False},
+}
+
+#: Each link: its class, and the attributes that are its arguments.
+LINKS: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "logit": (links.Logit, ("scale",)),
+    "probit": (links.Probit, ()),
+    "cauchit": (links.Cauchit, ()),
+    "cloglog": (links.CLogLog, ()),
+    "loglog": (links.LogLog, ()),
+    "t": (links.StudentT, ("df",)),
+    "aranda-ordaz": (links.ArandaOrdaz, ("alpha",)),
+    "distribution": (links.FromDistribution, ("dbn",)),
+}
+
+#: The values that outlive the rows: the stored key of each property that is marked `recorded`.
+RECORDED = {
+    "covariance": "_covariance",
+    "fingerprint": "_fingerprint",
+    "inside": "_inside",
+    "is_curved": "_is_curved",
+    "loglike": "_loglike",
+    "n_outside": "n_outside",
+    "nobs": "nobs",
+    "null_loglike": "_null_loglike",
+    "profile_limits": "_profile_limits",
+    "saturated_loglike": "_saturated_loglike",
+    "scale": "scale",
+    "signed_roots": "_signed_roots",
+    "summary_tests": "_summary_tests",
+    "totals": "_totals",
+}
+
+#: The fields of each test under a summary.
+TEST_FIELDS = _fields("name", "statistic", "df", "df_denom", "on_boundary", "notes")
