@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,8 @@ from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification, keep_columns
 from glmlinks.numerics import Array
 from glmlinks.numerics.hashing import row_keys
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,8 @@ class Dataset:
         The user's data, for columns named later. A restored dataset has only its index.
     rebuild : callable, optional
         Gives the dataset again from the "cluster" option and records that have its labels.
+    remembered : dict
+        The results of `per_dataset` functions. A copy made by `replace` starts without any.
     """
 
     spec: Specification
@@ -48,6 +52,7 @@ class Dataset:
     records: Records | None = None
     table: Table | None = None
     rebuild: Callable[[Any, Records], Dataset] | None = None
+    remembered: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def sample(self) -> Sample:
@@ -172,6 +177,18 @@ class Dataset:
         sample = self.sample.map(lambda rows: replace(rows, designs=tuple(build(rows))))
         spec, sample = conditioned(replace(self.spec, equations=equations), sample)
         return replace(self, spec=spec, rows=sample)
+
+
+def per_dataset(function: Callable[..., T]) -> Callable[..., T]:
+    """Compute ``function(dataset, *args)`` once for each dataset and its hashable `args`."""
+
+    @functools.wraps(function)
+    def once(dataset: Dataset, *args: Any) -> T:
+        if (once, args) not in dataset.remembered:
+            dataset.remembered[once, args] = function(dataset, *args)
+        return dataset.remembered[once, args]
+
+    return once
 
 
 def conditioned(spec: Specification, sample: Sample) -> tuple[Specification, Sample]:

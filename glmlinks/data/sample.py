@@ -46,6 +46,12 @@ class Totals(NamedTuple):
         """The mean sampling weight of an individual."""
         return float((self.successes[0] + self.failures[0]) / self.trials)
 
+    @property
+    def success_share(self) -> float:
+        """The share of successes in the first outcome, kept off 0 and 1."""
+        share = self.successes[0] / (self.successes[0] + self.failures[0])
+        return float(np.clip(share, 1e-9, 1 - 1e-9))
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
