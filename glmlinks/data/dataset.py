@@ -94,7 +94,7 @@ class Dataset:
         The first is of the totals. The second, of each row's label, responses and weight, is
         left off where the rows are not in memory.
         """
-        sample, outcomes = self.sample, slice(1 if self.spec.observed == "product" else None)
+        sample, outcomes = self.sample, self.spec.observation.distinct
         totals = sample.totals
         sums = np.round([totals.successes[outcomes], totals.failures[outcomes]], 3)
         overall = totals.rows, int(row_keys(list(sums)).sum())
@@ -194,8 +194,9 @@ def per_dataset(function: Callable[..., T]) -> Callable[..., T]:
 def conditioned(spec: Specification, sample: Sample) -> tuple[Specification, Sample]:
     """Examine each design, and take its aliased columns out of the sample."""
     examined: dict[int, Any] = {}
+    # Equations share a design's examination only if they are fitted to the same rows.
     keys = [
-        id(equation.design) if spec.observed != "selection" and equation.outcome is not None else i
+        i if spec.observation.partly_seen or equation.outcome is None else id(equation.design)
         for i, equation in enumerate(spec.equations)
     ]
     for i, (key, equation) in enumerate(zip(keys, spec.equations, strict=True)):

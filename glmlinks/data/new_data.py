@@ -102,10 +102,7 @@ def read(
             source.require_rowwise()
         expressions += responses
     columns = read_variables(expressions, lambda name: find(name, name))
-    optional = {*columns, *options} if purpose == "rows" else set()
-    if purpose != "rows" and spec.observed == "selection":
-        always = {*spec.equations[0].design.variables, *spec.outcomes[0].variables}
-        optional = set(columns) - always
+    optional = {*columns, *options} if purpose == "rows" else set(columns) - _always_needed(spec)
     rowwise = {key: find(key, value) for key, value in options.items()}
     records = gather(table.frame.index, columns, rowwise, optional=optional)
     if not records.size and purpose != "rows":
@@ -118,6 +115,14 @@ def read(
     if "trials" in options and not response:
         sample = replace(sample, frequency=weigh(sample.frequency, records.options["trials"]))
     return Dataset(spec, records.dropped, sample, records, table)
+
+
+def _always_needed(spec: Specification) -> set[str]:
+    """The variables of the outcomes that are seen in every row, and of their equations."""
+    partly_seen = spec.observation.partly_seen
+    designs = [eq.design for eq in spec.equations if eq.outcome not in partly_seen]
+    outcomes = [outcome for j, outcome in enumerate(spec.outcomes) if j not in partly_seen]
+    return set().union(*(d.variables for d in designs), *(o.variables for o in outcomes))
 
 
 def _row_or_column(spec: Specification, series: pd.Series) -> Any:

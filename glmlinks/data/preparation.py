@@ -6,7 +6,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from glmlinks.data.dataset import Dataset, conditioned
 from glmlinks.data.formula.design import Design, design_of_terms
 from glmlinks.data.formula.factors import learn_factors
 from glmlinks.data.messages import check_choice, check_keywords, listing, suggestion, warn
+from glmlinks.data.observation import Observation
 from glmlinks.data.reading.borrowing import loans_of, secured, with_column
 from glmlinks.data.reading.columns import Table, labels, tidy
 from glmlinks.data.reading.records import Records, describe_dropped, gather
@@ -43,7 +44,8 @@ class Layout:
         Its own options, for suggesting one.
     takes_counts, is_recursive : bool
         Whether a response may be counts, and whether one outcome may explain another.
-    observed : {"both", "selection", "product"}
+    observation : Observation
+        How its outcomes show in the data.
     scale : str or array_like, optional
         The formula or matrix of an equation for the scale.
     """
@@ -54,7 +56,7 @@ class Layout:
     keywords: tuple[str, ...] = ()
     takes_counts: bool = True
     is_recursive: bool = False
-    observed: str = "both"
+    observation: Observation = field(default_factory=Observation)
     scale: Any = None
 
 
@@ -76,11 +78,9 @@ def prepare(
             endog, [n for n in named if isinstance(n, str)], layout.scale
         )
     else:
-        if layout.observed == "product" and np.ndim(endog) == 1:
-            endog = _twice(endog)
-        source = sources.from_arrays(
-            endog, exog, layout.most > 1 and "groups" not in options, layout.scale
-        )
+        endog = layout.observation.outcome_columns(endog)
+        has_several = layout.most > 1 and "groups" not in options
+        source = sources.from_arrays(endog, exog, has_several, layout.scale)
     source = _check_outcomes(source, layout, "trials" in options)
     dataset = _learn(source, layout, options, _read(source, layout, options))
     if aliased := aliased_columns(dataset.spec):
@@ -114,10 +114,6 @@ def by_outcome(option: str, value: Any, names: list[str], default: Any = None) -
     return [value.get(name, default) for name in names]
 
 
-def _twice(endog: Any) -> Any:
-    return endog.to_frame().iloc[:, [0, 0]] if hasattr(endog, "iloc") else np.stack([endog] * 2, 1)
-
-
 def _check_outcomes(source: Source, layout: Layout, has_trials: bool) -> Source:
     names = [name for name, _ in source.responses]
     has_counts = has_trials or any(len(parts) == 2 for _, parts in source.responses)
@@ -137,11 +133,11 @@ def _check_outcomes(source: Source, layout: Layout, has_trials: bool) -> Source:
         raise ValueError(
             f"{layout.model} takes {span} outcomes, as in 'y1 + y2 ~ x', not {len(names)}."
         )
-    if layout.observed == "product" and names[0] == names[1]:
-        renamed = [(f"{name}{j + 1}", parts) for j, (name, parts) in enumerate(source.responses)]
-        source = replace(source, responses=renamed)
-    elif len(set(names)) < len(names):
+    names = layout.observation.outcome_names(names)
+    if len(set(names)) < len(names):
         raise ValueError(f"The outcomes {listing(names)} repeat a name. Give each one formula.")
+    renamed = [(name, parts) for name, (_, parts) in zip(names, source.responses, strict=True)]
+    source = replace(source, responses=renamed)
     _check_endogeneity(source, layout)
     return source
 
@@ -199,21 +195,17 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
     first = learn_outcome(*source.responses[0], records, successes[0], "trials" in options)
     if first.form != "binary":
         records = records.map(functools.partial(_count_trials, first))
-    if layout.observed == "selection":
-        needed = [*source.responses[1][1], *source.expressions(1)]
-        own = [*required_variables(needed), keys[1]]
-        records = records.map(functools.partial(_select, first, own, options["missing"]))
+    observation = layout.observation
+    for j in observation.partly_seen:
+        needed = [*required_variables(source.expressions(j, with_response=True)), keys[j]]
+        usable = functools.partial(observation.usable_rows, first, needed, options["missing"])
+        records = records.map(usable)
     census = census if records is read else _census(records)
-    seen = records
-    if layout.observed == "selection":
-        seen = records.map(lambda part: part.keep(first.counts(part)[0] == 1, ""))
-    outcomes = (
-        first,
-        *(
-            learn_outcome(name, parts, seen, success, False)
-            for (name, parts), success in list(zip(source.responses, successes, strict=True))[1:]
-        ),
-    )
+    seen = records.map(functools.partial(observation.seen_rows, first))
+    outcomes = [first]
+    for j in range(1, len(names)):
+        rows = seen if j in observation.partly_seen else records
+        outcomes.append(learn_outcome(*source.responses[j], rows, successes[j], False))
 
     designs = _designs(source, records, census, first.form == "binary" and len(outcomes) == 1)
     equations = [
@@ -222,12 +214,12 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
     ]
     equations += [Equation("scale", None, design) for design in designs[len(names) :]]
     spec = Specification(
-        outcomes,
+        tuple(outcomes),
         tuple(equations),
         source.formula,
         {key: value.strip() if isinstance(value, str) else "" for key, value in rowwise.items()},
         bool(source.formula) or source.table.is_indexed,
-        layout.observed,
+        observation,
         _outcome_levels(records) if "outcome" in options else (),
     )
     sample = records.map(functools.partial(spec.sample, matrices=source.matrices))
@@ -262,11 +254,15 @@ def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records
     responses = [list(parts) for _, parts in source.responses]
     everything = [expression for group in responses + by_equation for expression in group]
     variables = list(dict.fromkeys(name for e in everything for name in e.variables))
-    required = required_variables(everything)
-    optional: set[str] = set()
-    if layout.observed == "selection":
-        optional = required - required_variables(responses[0] + by_equation[0])
-        optional.add(f"offset of {source.responses[1][0]}")
+    partly_seen = layout.observation.partly_seen
+    always = [
+        expression
+        for k in range(len(source.sides))
+        if k not in partly_seen
+        for expression in source.expressions(k, with_response=True)
+    ]
+    optional = required_variables(everything) - required_variables(always)
+    optional |= {_offset_keys(source)[j] for j in partly_seen}
     vectors, subset, missing = source.vectors, options.get("subset"), options["missing"]
 
     def read(table: Table) -> Records:
@@ -314,17 +310,6 @@ def _count_trials(outcome: Outcome, records: Records) -> Records:
     trials = np.add(*outcome.counts(records))
     records = replace(records, options=with_column(records.options, "trials", trials))
     return records.keep(trials > 0, "with no trials")
-
-
-def _select(first: Outcome, needed: list[str], missing: str, records: Records) -> Records:
-    """The second equation's values may be missing only where its outcome is not seen."""
-    absent = records.incomplete(needed)
-    if absent is None:
-        return records
-    lost = absent & (first.counts(records)[0] == 1)
-    if lost.any() and missing != "drop":
-        raise ValueError(f"Values are missing in {lost.sum()} selected rows. Pass missing='drop'.")
-    return records.keep(~lost, "with missing values in a selected row")
 
 
 def _designs(source: Source, records: Records, census: _Census, is_binary: bool) -> list[Design]:

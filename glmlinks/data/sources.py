@@ -66,12 +66,16 @@ class Source:
     loans: list[Loan] = field(default_factory=list)
     views: dict[str, Loan] = field(default_factory=dict)
 
-    def expressions(self, equation: int) -> list[Expression]:
-        """The factors of one equation."""
+    def expressions(self, equation: int, with_response: bool = False) -> list[Expression]:
+        """The factors of one equation; `with_response`, after those of its outcome, if any."""
         side = self.sides[equation]
         if isinstance(side, Design):
-            return [factor.expression for factor in side.factors]
-        return [self.factors[name] for name in dict.fromkeys(n for term in side for n in term)]
+            factors = [factor.expression for factor in side.factors]
+        else:
+            factors = [self.factors[n] for n in dict.fromkeys(n for term in side for n in term)]
+        if with_response and equation < len(self.responses):
+            return [*self.responses[equation][1], *factors]
+        return factors
 
 
 def open_table(data: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from glmlinks.data.formula.design import Design
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.messages import suggestion
+from glmlinks.data.observation import Observation
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.columns import Cleaned
 from glmlinks.data.reading.records import LABEL_OPTIONS, Records
@@ -54,7 +55,7 @@ class Specification:
         The column behind each row-wise option; empty text where it was an array.
     is_labelled : bool
         Whether results carry pandas labels.
-    observed : {"both", "selection", "product"}
+    observation : Observation
     outcome_levels : tuple
         For long data, the outcomes that the rows of a group are.
     """
@@ -64,7 +65,7 @@ class Specification:
     formula: str = ""
     option_columns: dict[str, str] = field(default_factory=dict)
     is_labelled: bool = True
-    observed: str = "both"
+    observation: Observation = field(default_factory=Observation)
     outcome_levels: tuple[Any, ...] = ()
 
     def qualified(self, equation: Equation, name: str) -> str:
@@ -135,7 +136,7 @@ class Specification:
             masks = [built[id(equation.design)][1], records.gaps.get(str(equation.offset))]
             present = [mask for mask in masks if mask is not None]
             incomplete.append(np.logical_or.reduce(present) if present else None)
-        counts = self._counts(records) if response else []
+        counts = self.observation.counts(self.outcomes, records) if response else []
         options = records.options
         return Sample(
             records.size,
@@ -144,7 +145,7 @@ class Specification:
             tuple(incomplete),
             tuple(successes for successes, _ in counts),
             tuple(failures for _, failures in counts),
-            self.observed != "selection" and self.outcomes[0].form == "binary",
+            not self.observation.partly_seen and self.outcomes[0].form == "binary",
             options.get("freq_weights"),
             options.get("sampling_weights"),
             records.columns,
@@ -154,18 +155,6 @@ class Specification:
                 if name in options
             },
         )
-
-    def _counts(self, records: Records) -> list[tuple[Array, Array]]:
-        if self.observed == "selection":
-            # Whatever stands in the other rows, such as a code of -9, is not read.
-            first, second = self.outcomes[0].counts(records), np.zeros((2, records.size))
-            second[:, first[0] == 1] = self.outcomes[1].counts(records.keep(first[0] == 1, ""))
-            return [first, (second[0], second[1])]
-        counts = [outcome.counts(records) for outcome in self.outcomes]
-        if self.observed == "product":
-            both = counts[0][0] * counts[1][0]
-            counts = [(both, 1 - both)] * 2
-        return counts
 
 
 def required_variables(expressions: Sequence[Expression]) -> set[str]:

@@ -45,7 +45,7 @@ class Coverage:
 def coverage(dataset: Dataset, predictor: Predictor, given: Mapping[str, Any] | None) -> Coverage:
     """The coverage of the second equation in a dataset, for probabilities that are `given`."""
     spec = dataset.spec
-    if spec.observed != "selection":
+    if not spec.observation.partly_seen:
         return Coverage()
     lacking, unknown, selected = dataset.sample.sum(functools.partial(_counts, predictor))
     if not unknown:
@@ -80,7 +80,7 @@ def coverage(dataset: Dataset, predictor: Predictor, given: Mapping[str, Any] | 
 
 def with_selected_base(variable: Variable, variables: Variables) -> Variable:
     """A category whose base is a level of a selected row, since no change from another is known."""
-    if variables.spec.observed != "selection" or not variable.levels or variable.labels:
+    if not variables.spec.observation.partly_seen or not variable.levels or variable.labels:
         return variable
     if not variables.spec.equations[1].design.aliases.size or variable.expression.code:
         return variable

@@ -1,0 +1,59 @@
+"""How the outcomes of a model show in its data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from glmlinks.data.reading.records import Records
+from glmlinks.data.response import Outcome
+from glmlinks.numerics import Array
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Every outcome is seen in every row. A model that sees less overrides these hooks.
+
+    Attributes
+    ----------
+    name : str
+        As in saved files.
+    partly_seen : tuple of int
+        The outcomes that are seen only in `seen_rows`, which the first outcome decides. In the
+        other rows, they and their equations may lack values.
+    distinct : slice
+        The outcomes whose `counts` do not just repeat another's.
+    """
+
+    name: ClassVar[str] = "both"
+    partly_seen: ClassVar[tuple[int, ...]] = ()
+    distinct: ClassVar[slice] = slice(None)
+
+    @staticmethod
+    def named(name: str) -> Observation:
+        """The observation of that name: this one, or that of a direct subclass."""
+        kinds = {kind.name: kind for kind in (Observation, *Observation.__subclasses__())}
+        return kinds[name]()
+
+    def outcome_columns(self, endog: Any) -> Any:
+        """The `endog` of a model built from arrays, with a column for each outcome."""
+        return endog
+
+    def outcome_names(self, responses: list[str]) -> list[str]:
+        """The outcomes' names, from those of their responses."""
+        return responses
+
+    def seen_rows(self, first: Outcome, records: Records) -> Records:
+        """The rows in which the `partly_seen` outcomes are seen."""
+        return records
+
+    def usable_rows(
+        self, first: Outcome, needed: list[str], missing: str, records: Records
+    ) -> Records:
+        """Without the rows in which an outcome is seen but lacks one of the `needed` columns."""
+        return records
+
+    def counts(self, outcomes: Sequence[Outcome], records: Records) -> list[tuple[Array, Array]]:
+        """Each outcome's successes and failures by row; both zero where it is not seen."""
+        return [outcome.counts(records) for outcome in outcomes]
