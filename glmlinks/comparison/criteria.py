@@ -117,7 +117,7 @@ def _why_not_nested(small: Results, large: Results) -> str:
         return "they have the same number of parameters"
     if ours.link != theirs.link or ours._no_likelihood != theirs._no_likelihood:
         return "their links differ"
-    if ours.spec.observed != theirs.spec.observed:
+    if ours.spec.observation != theirs.spec.observation:
         return "they observe the outcomes in different ways"
     if ours.k_extra and not theirs._extends(ours):
         return "their kinds of dependence differ"

@@ -22,6 +22,7 @@ from glmlinks.fitting.search import Estimate
 from glmlinks.fitting.separation import success_share
 from glmlinks.links import Link, link_log_probability
 from glmlinks.models.base import Model, links_of
+from glmlinks.models.observations import OBSERVATIONS
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.jet import Jet
 
@@ -206,11 +207,12 @@ class BivariateModel(Model, stored_as="bivariate"):
         observed: str = "both",
         **options: Any,
     ) -> None:
-        check_choice("observed", observed, ["both", "selection", "product"])
+        check_choice("observed", observed, OBSERVATIONS)
         keywords = ("link", "copula", "observed")
-        layout = Layout("BivariateModel", 2, 2, keywords, False, observed == "both", observed)
+        observation = OBSERVATIONS[observed]
+        layout = Layout("BivariateModel", 2, 2, keywords, False, observed == "both", observation)
         dataset = prepare(endog, exog, layout, options)
-        if dataset.spec.observed != observed:
+        if dataset.spec.observation.name != observed:
             raise ValueError("observed= changes how the data are read. Build the model again.")
         links, is_recursive = links_of(dataset, link, "probit"), dataset.spec.recursion is not None
         kind = {
@@ -251,7 +253,7 @@ class BivariateModel(Model, stored_as="bivariate"):
         return set(ours) - set(theirs)
 
     def _starts(self, start: Array) -> list[Array]:
-        if self.spec.observed == "product":
+        if self.spec.observation.name == "product":
             return self._product_starts(start)
         starts = super()._starts(start)
         if type(self.family) is not Bivariate:
@@ -281,9 +283,12 @@ class BivariateModel(Model, stored_as="bivariate"):
 
     def _scored(self) -> list[tuple[str, Any, Any]]:
         first, second = super()._scored()
-        if self.spec.observed == "product":
+        if self.spec.observation.name == "product":
             return [(self._product_name, "all", None)]
-        return [first, (*second[:2], first[1] if self.spec.observed == "selection" else None)]
+        return [
+            first,
+            (*second[:2], first[1] if self.spec.observation.name == "selection" else None),
+        ]
 
     @property
     def _product_name(self) -> str:
@@ -294,9 +299,9 @@ class BivariateModel(Model, stored_as="bivariate"):
     ) -> dict[str, Array]:
         drawn = super()._simulate(estimate, sample, rng)
         first, second = drawn.values()
-        if self.spec.observed == "product":
+        if self.spec.observation.name == "product":
             return {self._product_name: first * second}
-        if self.spec.observed == "selection":
+        if self.spec.observation.name == "selection":
             second[first == 0] = np.nan
         return drawn
 
@@ -311,9 +316,9 @@ class BivariateModel(Model, stored_as="bivariate"):
 
     def _notes(self) -> list[str]:
         names, notes = self.spec.outcome_names, []
-        if self.spec.observed == "product":
+        if self.spec.observation.name == "product":
             return [f"Only {self._product_name} is observed."]
-        if self.spec.observed == "selection":
+        if self.spec.observation.name == "selection":
             notes.append(f"{names[1]} is observed only where {self.spec.outcomes[0].event}.")
         first = self.spec.recursion[0] if self.spec.recursion else 0
         if type(self.family) is not Bivariate and not self._exclusions(first):

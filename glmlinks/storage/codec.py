@@ -25,6 +25,7 @@ from scipy import stats
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.formula.expressions import values_of
 from glmlinks.data.formula.witness import Witness
+from glmlinks.data.observation import Observation
 from glmlinks.data.reading.columns import Table
 from glmlinks.data.reading.records import Records
 from glmlinks.data.reading.times import plain_zone, zone_of
@@ -150,6 +151,8 @@ class _Writer:
     def write(self, value: Any) -> Any:
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
             value = value.item()
+        if isinstance(value, Observation):
+            return value.name
         if value is None or type(value) in (bool, int, float, str):
             return value
         if id(value) not in self._written:  # what is shared stays shared
@@ -270,6 +273,8 @@ class _Reader:
 
 def _record(name: str, stored: dict[str, Any]) -> Any:
     kind, fields = RECORDS[name]
+    if kind is Specification:
+        stored = stored | {"observed": Observation.named(stored["observed"])}
     return kind(**{fields[key]: value for key, value in (ADDED.get(name, {}) | stored).items()})
 
 
