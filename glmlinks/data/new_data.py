@@ -16,10 +16,10 @@ from glmlinks.data.formula.learning import works_by_row
 from glmlinks.data.messages import listing, warn
 from glmlinks.data.reading.columns import Cleaned, Column, Table
 from glmlinks.data.reading.foreign import headers, to_frame
-from glmlinks.data.reading.records import gather
+from glmlinks.data.rows import read_rows, variables_of
 from glmlinks.data.sample import weigh
 from glmlinks.data.sources import read_matrix, split_matrices
-from glmlinks.data.specification import Specification, read_variables
+from glmlinks.data.specification import Specification
 from glmlinks.numerics import Array
 
 #: The names that we, pandas and polars give to columns that have none.
@@ -66,55 +66,64 @@ def read(
         given = pd.DataFrame(endog)
         for j, source in enumerate(responses):
             vectors[source.name] = table.rowwise("endog", given.iloc[:, min(j, given.shape[1] - 1)])
-    first = np.zeros(len(table), dtype=np.intp)
-    vectors |= {name: Cleaned(value[first]) for name, value in (fixed or {}).items()}
+    repeated = np.zeros(len(table), dtype=np.intp)
+    vectors |= {name: Cleaned(value[repeated]) for name, value in (fixed or {}).items()}
 
-    trials = ["trials"] if "trials" in spec.option_columns else []
-    counted = [*spec.outcomes[0].variables, *(spec.option_columns[name] for name in trials)]
-    has_counts = spec.outcomes[0].form != "binary" and all(name in table for name in counted)
-    response = purpose == "score" or (purpose == "average" and has_counts)
-    options = _offsets(spec, offset)
-    options |= {name: _option_column(spec, name) for name in [*labels, *trials * response]}
+    with_outcomes = purpose == "score" or (purpose == "average" and _has_counts(spec, table))
+    options = _offsets(spec, offset) | {name: _option_column(spec, name) for name in labels}
+    if "trials" in spec.option_columns and with_outcomes:
+        options["trials"] = _option_column(spec, "trials")
     if purpose != "rows":
-        for key in ("freq_weights", "sampling_weights", *trials * (not response)):
-            if spec.option_columns.get(key) and spec.option_columns[key] in table:
-                options[key] = spec.option_columns[key]
-        if (
-            lacking := {"freq_weights", "sampling_weights"}
-            & spec.option_columns.keys() - options.keys()
-        ):
-            warn(
-                f"The fit had {lacking.pop()}, but the new data have no such column, so their rows "
-                "count equally. To weight them, name a column in the fit and include it here.",
-                UserWarning,
-            )
+        options |= _weight_columns(spec, table)
+    for key, value in options.items():
+        if isinstance(value, str) and value in vectors:
+            options[key] = vectors[value]
 
-    def find(key: str, value: Any) -> Cleaned:
-        is_given = isinstance(value, str) and value in vectors
-        return vectors[value] if is_given else table.rowwise(key, value)
-
-    factors = [factor for equation in spec.equations for factor in equation.design.factors]
-    for factor in factors:
+    expressions = [factor.expression for factor in spec.factors]
+    for factor in spec.factors:
         factor.require_rowwise()
-    expressions = [factor.expression for factor in factors]
-    if response:
+    if with_outcomes:
         for source in responses:
             source.require_rowwise()
         expressions += responses
-    columns = read_variables(expressions, lambda name: find(name, name))
-    optional = {*columns, *options} if purpose == "rows" else set(columns) - _always_needed(spec)
-    rowwise = {key: find(key, value) for key, value in options.items()}
-    records = gather(table.frame.index, columns, rowwise, optional=optional)
+    variables = set(variables_of(expressions))
+    optional = variables | set(options) if purpose == "rows" else variables - _always_needed(spec)
+    records = read_rows(expressions, vectors, options, optional, table)
     if not records.size and purpose != "rows":
         raise ValueError("The data have no complete row.")
     for expression in expressions:
         # Clipping or filling in by the other rows may have had nothing to do in the fit.
         if not works_by_row(expression, records):
             raise not_rowwise(expression.name)
-    sample = spec.sample(records, [] if fixed else matrices, response, strict=purpose != "rows")
-    if "trials" in options and not response:
+    sample = spec.sample(
+        records, [] if fixed else matrices, with_outcomes, strict=purpose != "rows"
+    )
+    if "trials" in options and not with_outcomes:
         sample = replace(sample, frequency=weigh(sample.frequency, records.options["trials"]))
     return Dataset(spec, records.dropped, sample, records, table)
+
+
+def _has_counts(spec: Specification, table: Table) -> bool:
+    """Whether the response is counts, and the table has all their columns."""
+    names = spec.outcomes[0].variables
+    if "trials" in spec.option_columns:
+        names.append(spec.option_columns["trials"])
+    return spec.outcomes[0].form != "binary" and all(name in table for name in names)
+
+
+def _weight_columns(spec: Specification, table: Table) -> dict[str, str]:
+    """Those of the fit's columns of weights and trials that the table has."""
+    found = {}
+    for key in ("freq_weights", "sampling_weights", "trials"):
+        if spec.option_columns.get(key) and spec.option_columns[key] in table:
+            found[key] = spec.option_columns[key]
+    if lacking := {"freq_weights", "sampling_weights"} & set(spec.option_columns) - set(found):
+        warn(
+            f"The fit had {lacking.pop()}, but the new data have no such column, so their rows "
+            "count equally. To weight them, name a column in the fit and include it here.",
+            UserWarning,
+        )
+    return found
 
 
 def _always_needed(spec: Specification) -> set[str]:

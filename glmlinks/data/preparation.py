@@ -19,11 +19,12 @@ from glmlinks.data.formula.factors import learn_factors
 from glmlinks.data.messages import check_choice, check_keywords, listing, suggestion, warn
 from glmlinks.data.observation import Observation
 from glmlinks.data.reading.borrowing import loans_of, secured, with_column
-from glmlinks.data.reading.columns import Table, labels, tidy
-from glmlinks.data.reading.records import Records, describe_dropped, gather
+from glmlinks.data.reading.columns import labels, tidy
+from glmlinks.data.reading.records import Records, describe_dropped
 from glmlinks.data.response import Outcome, learn_outcome
+from glmlinks.data.rows import read_rows, required_variables, variables_of
 from glmlinks.data.sources import Formulas, Source
-from glmlinks.data.specification import Equation, Specification, read_variables, required_variables
+from glmlinks.data.specification import Equation, Specification
 from glmlinks.numerics.parallel import serial_blas
 
 COMMON_OPTIONS = ("offset", "freq_weights", "sampling_weights", "subset", "missing", "success")
@@ -115,7 +116,7 @@ def by_outcome(option: str, value: Any, names: list[str], default: Any = None) -
 
 
 def _check_outcomes(source: Source, layout: Layout, has_trials: bool) -> Source:
-    names = [name for name, _ in source.responses]
+    names = source.names
     has_counts = has_trials or any(len(parts) == 2 for _, parts in source.responses)
     if has_counts and (len(names) > 1 or not layout.takes_counts):
         raise ValueError(
@@ -174,21 +175,30 @@ def _check_endogeneity(source: Source, layout: Layout) -> None:
         )
 
 
-def _offset_keys(source: Source) -> list[str]:
-    names = [name for name, _ in source.responses]
-    return [f"offset of {name}" for name in names] if len(names) > 1 else ["offset"]
-
-
 def _rowwise(source: Source, options: Mapping[str, Any]) -> dict[str, Any]:
-    offsets = by_outcome("offset", options.get("offset"), [name for name, _ in source.responses])
-    given = zip(_offset_keys(source), offsets, strict=True)
+    """The options that have a value for each row, with an offset for each outcome."""
+    offsets = by_outcome("offset", options.get("offset"), source.names)
+    given = zip(source.offset_keys, offsets, strict=True)
     rowwise = {key: value for key, value in given if value is not None}
     return rowwise | {name: options[name] for name in _ROWWISE if name in options}
 
 
+def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records:
+    rowwise, partly_seen = _rowwise(source, options), layout.observation.partly_seen
+    expressions = source.expressions_without(())
+    always_needed = required_variables(source.expressions_without(partly_seen))
+    optional = required_variables(expressions) - always_needed
+    optional |= {source.offset_keys[j] for j in partly_seen}
+    selection = {name: options[name] for name in ("subset", "missing") if name in options}
+    read = functools.partial(read_rows, expressions, source.vectors, rowwise, optional, **selection)
+    named = rowwise | {"subset": options["subset"]} if "subset" in options else rowwise
+    records = source.table.read(read, variables_of(expressions), named)
+    return secured(records, source.views) if isinstance(records, Records) else records
+
+
 def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: Records) -> Dataset:
-    names = [name for name, _ in source.responses]
-    keys, rowwise = _offset_keys(source), _rowwise(source, options)
+    """Learn the outcomes' coding and the designs from the records, and build the sample."""
+    names, keys, rowwise = source.names, source.offset_keys, _rowwise(source, options)
     read, census = records, _census(records)
 
     successes = by_outcome("success", options.get("success"), names)
@@ -197,7 +207,7 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
         records = records.map(functools.partial(_count_trials, first))
     observation = layout.observation
     for j in observation.partly_seen:
-        needed = [*required_variables(source.expressions(j, with_response=True)), keys[j]]
+        needed = [*required_variables([*source.responses[j][1], *source.expressions(j)]), keys[j]]
         usable = functools.partial(observation.usable_rows, first, needed, options["missing"])
         records = records.map(usable)
     census = census if records is read else _census(records)
@@ -246,38 +256,6 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
 
 def _with_cluster_label(missing: str, records: Records) -> Records:
     return records.without_missing({"cluster": records.options["cluster"].codes < 0}, missing)
-
-
-def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records:
-    rowwise = _rowwise(source, options)
-    by_equation = [source.expressions(k) for k in range(len(source.sides))]
-    responses = [list(parts) for _, parts in source.responses]
-    everything = [expression for group in responses + by_equation for expression in group]
-    variables = list(dict.fromkeys(name for e in everything for name in e.variables))
-    partly_seen = layout.observation.partly_seen
-    always = [
-        expression
-        for k in range(len(source.sides))
-        if k not in partly_seen
-        for expression in source.expressions(k, with_response=True)
-    ]
-    optional = required_variables(everything) - required_variables(always)
-    optional |= {_offset_keys(source)[j] for j in partly_seen}
-    vectors, subset, missing = source.vectors, options.get("subset"), options["missing"]
-
-    def read(table: Table) -> Records:
-        return gather(
-            table.frame.index,
-            read_variables(everything, lambda n: vectors[n] if n in vectors else table.column(n)),
-            {name: table.rowwise(name, value) for name, value in rowwise.items()},
-            subset=None if subset is None else table.mask(subset),
-            missing=missing,
-            optional=optional,
-        )
-
-    named = rowwise if subset is None else {**rowwise, "subset": subset}
-    records = source.table.read(read, variables, named)
-    return secured(records, source.views) if isinstance(records, Records) else records
 
 
 class _Census(NamedTuple):

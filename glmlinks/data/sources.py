@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,16 +66,28 @@ class Source:
     loans: list[Loan] = field(default_factory=list)
     views: dict[str, Loan] = field(default_factory=dict)
 
-    def expressions(self, equation: int, with_response: bool = False) -> list[Expression]:
-        """The factors of one equation; `with_response`, after those of its outcome, if any."""
+    @property
+    def names(self) -> list[str]:
+        """Those of the outcomes."""
+        return [name for name, _ in self.responses]
+
+    @property
+    def offset_keys(self) -> list[str]:
+        """What each outcome's offset is called among the row-wise options."""
+        return [f"offset of {name}" for name in self.names] if len(self.names) > 1 else ["offset"]
+
+    def expressions(self, equation: int) -> list[Expression]:
+        """The factors of one equation."""
         side = self.sides[equation]
         if isinstance(side, Design):
-            factors = [factor.expression for factor in side.factors]
-        else:
-            factors = [self.factors[n] for n in dict.fromkeys(n for term in side for n in term)]
-        if with_response and equation < len(self.responses):
-            return [*self.responses[equation][1], *factors]
-        return factors
+            return [factor.expression for factor in side.factors]
+        return [self.factors[name] for name in dict.fromkeys(n for term in side for n in term)]
+
+    def expressions_without(self, outcomes: Container[int]) -> list[Expression]:
+        """All responses and then all factors, but for those of some outcomes."""
+        groups = [parts for j, (_, parts) in enumerate(self.responses) if j not in outcomes]
+        groups += [tuple(self.expressions(k)) for k in range(len(self.sides)) if k not in outcomes]
+        return [expression for group in groups for expression in group]
 
 
 def open_table(data: Any) -> Any:

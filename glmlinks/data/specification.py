@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,10 +11,10 @@ import numpy as np
 
 from glmlinks.data.formula.design import Design
 from glmlinks.data.formula.expressions import Expression
+from glmlinks.data.formula.factors import Factor
 from glmlinks.data.messages import suggestion
 from glmlinks.data.observation import Observation
 from glmlinks.data.reading import columns as cols
-from glmlinks.data.reading.columns import Cleaned
 from glmlinks.data.reading.records import LABEL_OPTIONS, Records
 from glmlinks.data.response import Outcome
 from glmlinks.data.sample import Sample
@@ -84,10 +84,15 @@ class Specification:
         return list(dict.fromkeys(name for eq in self.equations for name in eq.design.variables))
 
     @property
+    def factors(self) -> list[Factor]:
+        """Those of all equations."""
+        return [factor for equation in self.equations for factor in equation.design.factors]
+
+    @property
     def expressions(self) -> list[Expression]:
         """Those of all outcomes and factors."""
         responses = [source for outcome in self.outcomes for source in outcome.sources]
-        return responses + [f.expression for eq in self.equations for f in eq.design.factors]
+        return responses + [factor.expression for factor in self.factors]
 
     @property
     def outcome_names(self) -> list[str]:
@@ -155,40 +160,6 @@ class Specification:
                 if name in options
             },
         )
-
-
-def required_variables(expressions: Sequence[Expression]) -> set[str]:
-    """The variables whose missing values no expression deals with."""
-    return {name for e in expressions if not e.handles_missing for name in e.variables}
-
-
-def read_variables(
-    expressions: Sequence[Expression], find: Callable[[str], Cleaned]
-) -> dict[str, Cleaned]:
-    """The expressions' variables, each as `find` gives it and in the form that they need."""
-    required = required_variables(expressions)
-    exact = {name for expression in expressions for name in expression.exact_variables}
-    bare = {expression.variables[0] for expression in expressions if not expression.code}
-    columns = {}
-    for name in dict.fromkeys(name for e in expressions for name in e.variables):
-        column = find(name) if name in required else _with_missing(name, find(name))
-        is_narrow = cols.is_number(column.values, "f") and name not in exact
-        if is_narrow or (cols.is_number(column.values, "O") and name in bare):
-            column = column._replace(values=column.values.astype(float, copy=False))
-        columns[name] = column
-    return columns
-
-
-def _with_missing(name: str, column: Cleaned) -> Cleaned:
-    """A column that holds its missing values itself, as NaN."""
-    if column.missing is None or not cols.is_number(column.values, "biuO"):
-        return column._replace(missing=None)
-    if cols.is_long(column.values):
-        raise ValueError(
-            f"{name} holds integers too long for floats, and missing values. Fill those in the "
-            "data, and not in the formula."
-        )
-    return Cleaned(np.where(column.missing, np.nan, column.values.astype(float)))
 
 
 def keep_columns(matrix: Array, kept: Array) -> Array:

@@ -38,6 +38,12 @@ class Cleaned(NamedTuple):
     missing: Array | None = None
     infinite: Array | None = None
 
+    def with_nan(self) -> Column:
+        """The values. Integers and booleans that have gaps become floats, to hold them as NaN."""
+        if self.missing is None or not is_number(self.values, "biuO"):
+            return self.values
+        return np.where(self.missing, np.nan, self.values.astype(float))
+
 
 class Table:
     """A user's data, never changed: a pandas or polars frame, or a dict of columns."""
@@ -87,6 +93,8 @@ class Table:
 
     def rowwise(self, option: str, value: Any) -> Cleaned:
         """A row-wise option, given as a column name, a number, an array or a Series."""
+        if isinstance(value, Cleaned):
+            return value
         if isinstance(value, str):
             return self.column(value)
         if isinstance(value, pd.DataFrame) and value.shape[1] == 1:

@@ -121,13 +121,12 @@ def gather(
     index: pd.Index,
     columns: Mapping[str, Cleaned],
     options: Mapping[str, Cleaned],
-    *,
-    subset: Array | None = None,
-    missing: str = "drop",
-    optional: Iterable[str] = (),
+    subset: Array | None,
+    missing: str,
+    optional: set[str],
 ) -> Records:
     """Keep the rows of `subset` that are complete, but for the `optional` columns and options."""
-    everything, optional = {**columns, **options}, set(optional)
+    everything = {**columns, **options}
     chosen = np.ones(len(index), dtype=bool) if subset is None else subset
     absent = {name: c.missing for name, c in everything.items() if c.missing is not None}
     required = {name: mask[chosen] for name, mask in absent.items() if name not in optional}
