@@ -110,11 +110,8 @@ class Dataset:
 
     def grouping(self) -> int:
         """A key of which rows make up each unit, whatever the units are called."""
-        keys, groups = self._row_keys(), self.sample.labels.get("groups")
-        if groups is not None:
-            rows, keys = keys, np.zeros(len(groups.categories), dtype=np.uint64)
-            np.add.at(keys, groups.codes, rows)
-        return int(pd.util.hash_array(keys).sum())
+        keys = self._row_keys()
+        return int(pd.util.hash_array(self.sample.unit_keys(keys)).sum())
 
     def _row_keys(self) -> Array:
         return pd.util.hash_pandas_object(self.index).to_numpy()

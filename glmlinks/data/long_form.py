@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from glmlinks.data.messages import listing, plain
-from glmlinks.data.reading.columns import Column, tidy
+from glmlinks.data.reading.columns import Column, ColumnView, any_of, tidy
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification
 from glmlinks.numerics import Array
@@ -52,18 +52,17 @@ def widen(sample: Sample, levels: tuple[object, ...]) -> Sample:
     """A row for each group. An outcome that a group lacks is unobserved and incomplete."""
     rows = layout(sample, levels)
     absent, any_row = rows < 0, rows.max(axis=1)
+    # Another row of the group stands in for an absent one, so that every value is valid.
     parts = [sample.take(column) for column in np.where(absent, any_row[:, None], rows).T]
-    whole, lacks = sample.take(any_row), list(absent.T)
+    whole = sample.take(any_row)
+    with_gaps = list(zip(parts, absent.T, strict=True))
     return Sample(
         len(rows),
         tuple(part.designs[0] for part in parts),
         tuple(part.offsets[0] for part in parts),
-        tuple(
-            lack if p.incomplete[0] is None else lack | p.incomplete[0]
-            for p, lack in zip(parts, lacks, strict=True)
-        ),
-        tuple(won * ~lack for p, lack in zip(parts, lacks, strict=True) for won in p.successes),
-        tuple(lost * ~lack for p, lack in zip(parts, lacks, strict=True) for lost in p.failures),
+        tuple(any_of(gap, part.incomplete[0]) for part, gap in with_gaps),
+        tuple(np.where(gap, 0.0, won) for part, gap in with_gaps for won in part.successes),
+        tuple(np.where(gap, 0.0, lost) for part, gap in with_gaps for lost in part.failures),
         sample.is_binary and not absent.any(),
         whole.frequency,
         whole.sampling,
@@ -73,25 +72,20 @@ def widen(sample: Sample, levels: tuple[object, ...]) -> Sample:
     )
 
 
-class _Shared(Mapping[str, Column]):
+class _Shared(ColumnView):
     """The variables of a unit, which exist only if all its rows agree."""
 
     def __init__(self, columns: list[Mapping[str, Column]]) -> None:
-        self._columns, self._agreed = columns, dict[str, Column]()
+        self._columns, *self._others = columns
+        self._agreed: dict[str, Column] = {}
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._agreed:
-            first, *others = (columns[name] for columns in self._columns)
-            if not all(np.array_equal(first, other) for other in others):
+            first = self._columns[name]
+            if not all(np.array_equal(first, other[name]) for other in self._others):
                 raise ValueError(
                     f"{name} differs between a group's rows, so a joint probability has no one "
                     "value of it. Use the default at='overall' and method='dydx'."
                 )
             self._agreed[name] = first
         return self._agreed[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._columns[0])
-
-    def __len__(self) -> int:
-        return len(self._columns[0])

@@ -311,22 +311,25 @@ class Sample:
         slices = list(map(slice, edges, edges[1:]))
         return [*slices] if (ordered == codes).all() else [order[rows] for rows in slices]
 
+    def unit_keys(self, keys: Array) -> Array:
+        """A key for each unit, from those of its rows in any order."""
+        if "groups" not in self.labels:
+            return keys
+        sums = np.zeros(len(self.labels["groups"].categories), dtype=np.uint64)
+        np.add.at(sums, self.labels["groups"].codes, keys)
+        return sums
+
     @functools.cached_property
     def kinds(self) -> tuple[Array, Array] | None:
         """One unit of each kind, and the kind of every unit; None if few units repeat."""
-        if any(
-            len(np.unique(column)) > 90
-            for m in self.designs
-            for column in m[:: self.size // 100 + 1].T
-        ):
+        # A column with a new value in nearly each of 100 rows shows at once that few repeat.
+        glimpses = (matrix[:: self.size // 100 + 1] for matrix in self.designs)
+        if any(len(np.unique(column)) > 90 for rows in glimpses for column in rows.T):
             return None
         parts = [*self.designs, *self.offsets, *self.successes, *self.failures]
-        if "groups" not in self.labels:
-            keys = row_keys([part for part in parts if part is not None])
-        else:
-            rows = row_keys([part for part in (*parts, self.frequency) if part is not None])
-            keys = np.zeros(len(self.labels["groups"].categories), dtype=np.uint64)
-            np.add.at(keys, self.labels["groups"].codes, rows)
+        if "groups" in self.labels:
+            parts.append(self.frequency)
+        keys = self.unit_keys(row_keys([part for part in parts if part is not None]))
         _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
         return (first, kinds) if len(first) < 0.9 * len(keys) else None
 

@@ -174,7 +174,7 @@ def from_arrays(endog: Any, exog: Any, several: bool, scale_exog: Any = None) ->
         register(name, cols.clean(column), "second")
         for name, column in zip(names, given, strict=True)
     ]
-    parts = tuple(Expression(name, (name,)) for name in variables)
+    parts = tuple(map(Expression.of_column, variables))
     responses: list[tuple[str, tuple[Expression, ...]]] = [(p.name, (p,)) for p in parts]
     if len(parts) == 2 and not several:
         if len({name.partition("[")[0] for name in names}) == 1 and names[0].endswith("]"):

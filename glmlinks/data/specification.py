@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from glmlinks.data.formula.design import Design
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.factors import Factor
@@ -127,26 +125,25 @@ class Specification:
         strict: bool = True,
     ) -> Sample:
         """Turn records into arrays. Unless `strict`, an undefined term marks its row incomplete."""
-        built: dict[int, tuple[Array, Array | None]] = {}
+        has_ready_matrices = matrices and records.positions is None and not records.gaps
+        built: dict[Design, tuple[Array, Array | None]] = {}  # equations can share a design
+        designs, offsets, incomplete = [], [], []
         for i, equation in enumerate(self.equations):
-            design = equation.design
-            if id(design) in built:
-                continue
-            if matrices and records.positions is None and not records.gaps:
-                built[id(design)] = keep_columns(matrices[i], design.kept), None
-            else:
-                built[id(design)] = design.matrix(records, strict)
-        incomplete = []
-        for equation in self.equations:
-            masks = [built[id(equation.design)][1], records.gaps.get(str(equation.offset))]
-            present = [mask for mask in masks if mask is not None]
-            incomplete.append(np.logical_or.reduce(present) if present else None)
+            design, offset = equation.design, str(equation.offset)
+            if design not in built and has_ready_matrices:
+                built[design] = keep_columns(matrices[i], design.kept), None
+            elif design not in built:
+                built[design] = design.matrix(records, strict)
+            matrix, lacking = built[design]
+            designs.append(matrix)
+            offsets.append(records.options.get(offset))
+            incomplete.append(cols.any_of(lacking, records.gaps.get(offset)))
         counts = self.observation.counts(self.outcomes, records) if response else []
         options = records.options
         return Sample(
             records.size,
-            tuple(built[id(equation.design)][0] for equation in self.equations),
-            tuple(options.get(str(equation.offset)) for equation in self.equations),
+            tuple(designs),
+            tuple(offsets),
             tuple(incomplete),
             tuple(successes for successes, _ in counts),
             tuple(failures for _, failures in counts),

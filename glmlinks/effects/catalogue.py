@@ -106,7 +106,7 @@ class Catalogue:
         for name in self._uses:
             if cols.is_number(self.kinds[name]):
                 if not self.is_flat(name) and name not in self.spec.outcome_names:
-                    numbers[name] = subterms.column_called(name)
+                    numbers[name] = Expression.of_column(name)
                 continue
             for factor in filter(self.steps.reads_time, self._factors(name)):
                 numbers |= {s.name: s.expression for s in self.steps.of(factor) if s.is_score}
@@ -138,7 +138,7 @@ class Catalogue:
         uses, factors = self._uses[name], self._factors(name)
         offsets = [i for i in range(len(self.spec.equations)) if self.spec.offset_column(i) == name]
         equations = frozenset([*(use.equation for use in uses), *offsets])
-        column = Variable(subterms.column_called(name), equations)
+        column = Variable(Expression.of_column(name), equations)
         if direct := [use for use in uses if is_its_column(use.factor)]:
             yield replace(column, levels=_base_first(direct))
             return

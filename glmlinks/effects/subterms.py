@@ -14,27 +14,17 @@ import pandas as pd
 from glmlinks.data.formula import syntax
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.factors import Factor
-from glmlinks.data.formula.transforms import Declared
+from glmlinks.data.formula.transforms import CONTINUOUS, Declared
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.columns import Column
 
 #: Calls that change only the type of their argument.
 _WRAPPERS = {"I", "_number", "_truth"}
 #: Calls and operators that are known to have no jumps. Anything else is tried on the data.
-_CONTINUOUS_CALLS = {
-    *_WRAPPERS,
-    *("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "square", "power", "sin", "cos"),
-    *("tanh", "arcsinh", "abs", "maximum", "minimum", "clip", "fillna", "nan_to_num"),
-    *("_powers", "_orthonormal", "_bspline", "_cr", "_cc"),
-}
-_CONTINUOUS_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub, ast.UAdd)
+_CONTINUOUS_CALLS = {*_WRAPPERS, *CONTINUOUS, "fillna", "nan_to_num"}
+_CONTINUOUS_OPERATORS = (*syntax.ARITHMETIC, ast.USub, ast.UAdd)
 #: What is inside these cannot be evaluated on its own.
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-
-
-def column_called(name: str) -> Expression:
-    """The expression that is just a column."""
-    return Expression(name, (name,))
 
 
 def whole(expression: Expression) -> Expression:
@@ -89,10 +79,8 @@ def evaluate(expression: Expression, columns: Mapping[str, Column]) -> Column | 
     )
     if not is_array or np.ndim(value) != 1:
         return None
-    column, missing, _ = cols.clean(value)
-    if missing is not None and cols.is_number(column, "iu"):
-        return np.where(missing, np.nan, column)
-    return column
+    cleaned = cols.clean(value)
+    return cleaned.with_nan() if cols.is_number(cleaned.values, "iu") else cleaned.values
 
 
 def column(expression: Expression, columns: Mapping[str, Column]) -> Column:

@@ -115,7 +115,7 @@ class Variables(Mapping[str, Variable]):
             is_score = variable.has_slope and variable.name != source and not others
             if is_score and (source in self or isinstance(self._kinds[source], np.ndarray)):
                 variable = self.get(source) or Variable(
-                    subterms.column_called(source), variable.equations
+                    Expression.of_column(source), variable.equations
                 )
             axes[variable.name] = variable
         return list(axes.values())

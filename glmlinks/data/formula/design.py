@@ -15,6 +15,7 @@ import patsy
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.factors import Factor
 from glmlinks.data.formula.text import Term
+from glmlinks.data.reading.columns import any_of
 from glmlinks.data.reading.records import Records
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import parallel_map, row_slices
@@ -139,7 +140,7 @@ class Design:
                 if undefined.any():
                     if strict:
                         raise _undefined(factor.expression, records, undefined)
-                    incomplete = undefined if incomplete is None else incomplete | undefined
+                    incomplete = any_of(incomplete, undefined)
 
         matrix = np.empty((records.size, len(self.names)), order="F")
         positions = self.ranks.tolist()
@@ -170,12 +171,10 @@ def _undefined(expression: Expression, records: Records, rows: Array) -> ValueEr
 
 def design_of_columns(names: Sequence[str], variables: Sequence[str | None]) -> Design:
     """The design of a ready matrix: each column is a variable, or None for the intercept."""
-    parts = [
-        Part(name, (), (), j, j + 1)
-        if variable is None
-        else Part(name, (Factor(Expression(variable, (variable,))),), (None,), j, j + 1)
-        for j, (name, variable) in enumerate(zip(names, variables, strict=True))
-    ]
+    parts = []
+    for j, (name, variable) in enumerate(zip(names, variables, strict=True)):
+        factors = () if variable is None else (Factor(Expression.of_column(variable)),)
+        parts.append(Part(name, factors, (None,) * len(factors), j, j + 1))
     return Design.of(parts, names)
 
 

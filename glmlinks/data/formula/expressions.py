@@ -57,6 +57,11 @@ class Expression:
     keeps_types: bool = False
     witness: Witness | None = field(default=None, compare=False)
 
+    @classmethod
+    def of_column(cls, name: str) -> Expression:
+        """The expression that is just a column."""
+        return cls(name, (name,))
+
     @property
     def compares(self) -> bool:
         """Whether it makes a comparison."""
@@ -204,10 +209,7 @@ def values_of(value: Any) -> Column:
     if np.ma.isMaskedArray(value) and np.ma.is_masked(value):
         return np.ma.filled(value.astype(float), np.nan)
     if isinstance(value, pd.Series) or getattr(value, "dtype", None) == np.dtype(object):
-        values, missing, _ = clean(value)
-        if missing is None or not is_number(values, "biuO"):
-            return values
-        return np.where(missing, np.nan, values.astype(float))
+        return clean(value).with_nan()
     return value if isinstance(value, pd.api.extensions.ExtensionArray) else np.asarray(value)
 
 

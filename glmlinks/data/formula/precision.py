@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from glmlinks.data.formula import syntax
+from glmlinks.data.formula import syntax, transforms
 from glmlinks.data.reading.columns import Column, is_long, is_number
 
 
@@ -28,14 +28,13 @@ class Use(enum.IntEnum):
     LABEL = enum.auto()
 
 
-_CONTINUOUS = {
-    *("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "cbrt", "square", "power"),
-    *("sin", "cos", "tan", "tanh", "arctan", "arcsinh", "abs", "maximum", "minimum", "clip"),
-    *("_powers", "_orthonormal", "_bspline", "_cr", "_cc", "_te"),
-    *("center", "standardize", "scale", "poly", "bs", "cr", "cc", "te", "mean", "std", "var"),
+#: Calls that compute with their first argument, and calls that hand their arguments on.
+_COMPUTING = {
+    *transforms.CONTINUOUS,
+    *transforms.LEARNERS,
+    *("cbrt", "tan", "arctan", "_te", "mean", "std", "var"),
 }
 _PASSING = {"I", "_number", "where", "fillna"}
-_OPERATORS = ast.Add | ast.Sub | ast.Mult | ast.Div | ast.Pow
 
 
 @functools.lru_cache(maxsize=1024)
@@ -64,8 +63,8 @@ def _use_within(node: ast.AST, use: Use) -> Use:
     if isinstance(node, ast.Compare):
         return Use.DECISION
     if isinstance(node, ast.BinOp):
-        return use if isinstance(node.op, _OPERATORS) else max(use, Use.DECISION)
-    if not isinstance(node, ast.Call) or syntax.called(node) in _CONTINUOUS | _PASSING:
+        return use if isinstance(node.op, syntax.ARITHMETIC) else max(use, Use.DECISION)
+    if not isinstance(node, ast.Call) or syntax.called(node) in _COMPUTING | _PASSING:
         return use
     makes_text = any(ast.unparse(a).strip("'") in ("str", "string") for a in node.args)
     return Use.LABEL if makes_text else max(use, Use.DECISION)
@@ -79,7 +78,7 @@ def _widen_operands(node: ast.AST) -> None:
 
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.Pow):
         node.left = widened(node.left)
-    elif isinstance(node, ast.Call) and syntax.called(node) in _CONTINUOUS and node.args:
+    elif isinstance(node, ast.Call) and syntax.called(node) in _COMPUTING and node.args:
         node.args[0] = widened(node.args[0])
 
 

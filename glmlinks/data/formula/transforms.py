@@ -7,6 +7,7 @@ results hold that text, so the names in `FUNCTIONS` and their meanings must stay
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -37,36 +38,34 @@ class Argument:
     evaluate: Callable[[Records], Array]
     variables: tuple[str, ...]
 
-    def total(self, function: Callable[[Array], Array]) -> float:
-        """The sum of `function` over the individuals."""
+    def sums(self, function: Callable[[Array], Array]) -> Array:
+        """The sums of `function`'s columns over the individuals."""
+        # What is sent to Dask's workers must not refer to `self`, which holds all partitions.
         evaluate, variables = self.evaluate, self.variables
-        return float(
-            self.records.reduce(
-                lambda part: part.repeats(variables) @ function(evaluate(part)), add
-            )
-        )
-
-    def column_means(self, function: Callable[[Array], Array]) -> Array:
-        """The means of `function`'s columns over the individuals."""
-        evaluate, variables = self.evaluate, self.variables
-        sums = self.records.reduce(
+        return self.records.reduce(
             lambda part: part.repeats(variables) @ np.asarray(function(evaluate(part))), add
         )
-        return sums / self.total(lambda values: np.ones(len(values)))
+
+    def total(self, function: Callable[[Array], Array]) -> float:
+        """The sum of `function` over the individuals."""
+        return float(self.sums(function))
+
+    @functools.cached_property
+    def count(self) -> float:
+        """How many individuals there are."""
+        return self.total(lambda values: np.ones(len(values)))
 
     def mean(self) -> float:
         """The mean over the individuals."""
-        return self.total(np.positive) / self.total(np.ones_like)
+        return self.total(np.positive) / self.count
 
-    def bounds(self) -> list[float]:
-        """The least and the greatest value."""
+    def bounds(self, lower: float | None, upper: float | None) -> tuple[float, float]:
+        """The bounds that were given, or else the least and the greatest value."""
         evaluate = self.evaluate
-
-        def extremes(part: Records) -> Array:
-            values = evaluate(part)
-            return np.array([-values.min(initial=np.inf), values.max(initial=-np.inf)])
-
-        return (self.records.reduce(extremes, np.maximum) * [-1, 1]).tolist()
+        ends = self.records.reduce(lambda p: [evaluate(p).min(), evaluate(p).max()], operator.add)
+        low = min(ends) if lower is None else lower
+        high = max(ends) if upper is None else upper
+        return float(low), float(high)
 
     def whole(self, purpose: str) -> tuple[Array, Array]:
         """All values, with how often each counts."""
@@ -92,7 +91,7 @@ def _center(x: Argument) -> str:
 
 def _standardize(x: Argument, center: bool = True, rescale: bool = True, ddof: int = 0) -> str:
     mean = x.mean()
-    variance = x.total(lambda values: (values - mean) ** 2) / (x.total(np.ones_like) - ddof)
+    variance = x.total(lambda values: (values - mean) ** 2) / (x.count - ddof)
     spread = variance**0.5 if rescale and variance else 1.0
     return f"(_ - {mean if center else 0.0!r}) / {spread!r}"
 
@@ -104,7 +103,7 @@ def _poly(x: Argument, degree: int = 1, raw: bool = False) -> str:
     if raw:
         return f"_powers(_, {int(degree)})"
     centres: list[float] = []
-    norms = [x.total(np.ones_like) ** 0.5]
+    norms = [x.count**0.5]
     for _ in range(int(degree)):
         centres.append(x.total(lambda v: v * _orthonormal(v, centres, norms)[:, -1] ** 2))
         norms.append(x.total(lambda v: _orthonormal(v, centres, [*norms, 1])[:, -1] ** 2) ** 0.5)
@@ -148,9 +147,7 @@ def _bs(
             raise ValueError(f"give knots, or a df of at least {degree + include_intercept}")
         shares = np.linspace(0, 1, df - degree - include_intercept + 2)[1:-1]
         knots = quantiles(*x.whole("A spline without explicit knots"), shares)
-    low, high = x.bounds()
-    low = low if lower_bound is None else lower_bound
-    high = high if upper_bound is None else upper_bound
+    low, high = x.bounds(lower_bound, upper_bound)
     if not all(low <= knot <= high for knot in knots) or low == high:
         raise ValueError(f"the knots must lie between {low:g} and {high:g}")
     inner = [knot for knot in knots if low < knot < high]  # one on a bound adds only zeros
@@ -172,9 +169,7 @@ def _cubic(
     constraints: Any = None,
 ) -> str:
     """Patsy's natural or cyclic cubic splines, with their knots and constraints written out."""
-    low, high = x.bounds()
-    low = low if lower_bound is None else float(lower_bound)
-    high = high if upper_bound is None else float(upper_bound)
+    low, high = x.bounds(lower_bound, upper_bound)
     if knots is None:
         if df is None:
             raise ValueError("give df or knots")
@@ -203,7 +198,7 @@ def _tensor(product: Argument, constraints: Any = None) -> str:
 def _constraints(x: Argument, basis: Callable[[Array], Array], given: Any) -> Any:
     if isinstance(given, str):
         check_choice("constraints", given, ["center"])
-        given = x.column_means(basis)
+        given = x.sums(basis) / x.count
     return None if given is None else np.atleast_2d(given).tolist()
 
 
@@ -254,6 +249,13 @@ FUNCTIONS: dict[str, Any] = {
     "_cr": patsy.builtins.cr,
     "_cc": patsy.builtins.cc,
     "_te": patsy.builtins.te,
+}
+
+#: Calls that are known to have no jumps.
+CONTINUOUS = {
+    *("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "square", "power", "sin", "cos"),
+    *("tanh", "arcsinh", "abs", "maximum", "minimum", "clip"),
+    *("_powers", "_orthonormal", "_bspline", "_cr", "_cc"),
 }
 
 #: Calls that give a matrix, of which the learners pick columns.

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from glmlinks.data.messages import listing
-from glmlinks.data.reading.columns import Column, is_long, is_number
+from glmlinks.data.reading.columns import Column, ColumnView, is_long, is_number
 from glmlinks.data.reading.records import Records
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import row_sum
@@ -68,7 +68,7 @@ def _weights() -> Array:
     return np.random.default_rng(0).uniform(-1, 1, _BLOCK_ROWS)
 
 
-class Watched(Mapping[str, Column]):
+class Watched(ColumnView):
     """Columns, each of which is checked against its loan when it is asked for."""
 
     def __init__(self, columns: Mapping[str, Column], loans: Mapping[str, Loan]) -> None:
@@ -78,15 +78,6 @@ class Watched(Mapping[str, Column]):
         if name in self.loans:
             self.loans[name].require_unchanged()
         return self._columns[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._columns
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
-
-    def __len__(self) -> int:
-        return len(self._columns)
 
 
 def secured(records: Records, views: Mapping[str, Loan]) -> Records:

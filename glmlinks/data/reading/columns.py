@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 import unicodedata
@@ -357,18 +358,20 @@ def refuse_near_duplicates(name: str, levels: Iterable[Any], remedy: str = "") -
             )
 
 
+def any_of(*masks: Array | None) -> Array | None:
+    """The rows that are in any of the masks. None stands for no rows."""
+    present = [mask for mask in masks if mask is not None]
+    return functools.reduce(np.logical_or, present) if present else None
+
+
 def _or_none(mask: Array) -> Array | None:
     return mask if mask.any() else None
 
 
-class Selected(Mapping[str, Column]):
-    """Some rows of a set of columns, each cut only when it is asked for."""
+class ColumnView(Mapping[str, Column]):
+    """Columns under the same names as others, each worked out only when it is asked for."""
 
-    def __init__(self, columns: Mapping[str, Column], rows: slice | Array) -> None:
-        self._columns, self._rows = columns, rows
-
-    def __getitem__(self, name: str) -> Column:
-        return self._columns[name][self._rows]
+    _columns: Mapping[str, Column]
 
     def __contains__(self, name: object) -> bool:
         return name in self._columns
@@ -378,3 +381,13 @@ class Selected(Mapping[str, Column]):
 
     def __len__(self) -> int:
         return len(self._columns)
+
+
+class Selected(ColumnView):
+    """Some rows of a set of columns."""
+
+    def __init__(self, columns: Mapping[str, Column], rows: slice | Array) -> None:
+        self._columns, self._rows = columns, rows
+
+    def __getitem__(self, name: str) -> Column:
+        return self._columns[name][self._rows]

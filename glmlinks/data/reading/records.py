@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data.messages import listing
-from glmlinks.data.reading.columns import Cleaned, Column, numbers
+from glmlinks.data.reading.columns import Cleaned, Column, any_of, numbers
 from glmlinks.numerics import Array
 
 LABEL_OPTIONS = ("groups", "outcome", "cluster")
@@ -107,7 +107,7 @@ class Records:
 
     def incomplete(self, names: Iterable[str]) -> Array | None:
         """The rows in which any of the named columns was missing."""
-        return _any([self.gaps.get(name) for name in names])
+        return any_of(*map(self.gaps.get, names))
 
     def repeats(self, variables: Iterable[str] = ()) -> Array:
         """How many individuals each row stands for; none where `variables` are missing."""
@@ -195,11 +195,6 @@ def whole_numbers(name: str, values: Array, remedy: str = "") -> Array:
             + remedy
         )
     return rounded
-
-
-def _any(masks: Iterable[Array | None]) -> Array | None:
-    present = [mask for mask in masks if mask is not None]
-    return np.logical_or.reduce(present) if present else None
 
 
 def describe_dropped(dropped: Counter[str]) -> str:
