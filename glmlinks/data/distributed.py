@@ -171,9 +171,9 @@ class PartitionedDataset(Dataset):
 
         def compute(frame: pd.DataFrame) -> Any:
             dataset = piece(Table(frame))
-            return _empty(frame, names) if dataset is None else function(dataset)
+            return None if dataset is None else function(dataset)
 
-        return _lazy(self.table.frame, compute, names)
+        return lazy_per_row(self.table.frame, compute, names)
 
     def column(self, option: str, value: Any) -> Any:
         """Refuse."""
@@ -203,7 +203,7 @@ class PartitionedTable:
     dataset_class = PartitionedDataset
 
     def __init__(self, frame: Any) -> None:
-        self.frame, self._header = frame, Table(frame._meta)
+        self.frame, self._header = frame, Table(frame._meta)  # noqa: SLF001, RUF100
         self.names, self.column_names = self._header.names, self._header.column_names
         self._used: set[str] = set()
         self._reference = Reference()
@@ -236,12 +236,16 @@ class PartitionedTable:
 
 
 def lazy_per_row(data: Any, function: Callable[[pd.DataFrame], Any], names: Sequence[str]) -> Any:
-    """`function` of each partition, as a lazy Series or DataFrame with the columns `names`."""
-    return _lazy(data, lambda frame: function(frame) if len(frame) else _empty(frame, names), names)
+    """`function` of each partition, as a lazy Series or DataFrame with the columns `names`.
 
+    It may give None for a partition of which no row is left.
+    """
 
-def _lazy(data: Any, function: Step, names: Sequence[str]) -> Any:
-    return dd.map_partitions(function, data, meta=_empty(data._meta, names))
+    def compute(frame: pd.DataFrame) -> Any:
+        result = function(frame) if len(frame) else None
+        return _empty(frame, names) if result is None else result
+
+    return dd.map_partitions(compute, data, meta=_empty(data._meta, names))  # noqa: SLF001, RUF100
 
 
 def _empty(frame: pd.DataFrame, names: Sequence[str]) -> Any:

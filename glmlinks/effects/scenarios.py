@@ -122,7 +122,13 @@ class Rows:
 
 
 class TypicalRow(Rows):
-    """One row with numbers at their `centres`, and all else at its average over a sample."""
+    """One row with numbers at their `centres`, and all else at its average over a sample.
+
+    Attributes
+    ----------
+    centred : list of Expression
+        The numbers that are still at their centres.
+    """
 
     has_matrices = False
 
@@ -130,7 +136,7 @@ class TypicalRow(Rows):
         self, sample: Sample, centres: Mapping[Expression, float], gaps: frozenset[str]
     ) -> None:
         super().__init__(sample, {n.name: np.array([c]) for n, c in centres.items()}, gaps)
-        self._centred = list(centres)
+        self.centred = list(centres)
         self._averages: dict[Any, Array] = {}
         self._has_gaps = sample.sum(_incomplete_counts) > 0 if gaps else None
 
@@ -147,18 +153,16 @@ class TypicalRow(Rows):
     def set(self, values: Mapping[str, Column]) -> Self:
         """See `Rows.set`. A subterm leaves its centre to follow a column that is set."""
         changed = super().set(values)
-        changed._centred = []
-        for number in (number for number in self._centred if number.name not in values):
-            if values.keys().isdisjoint(number.variables):
-                changed._centred.append(number)
-            else:
-                del changed.fixed[number.name]
+        unset = [number for number in self.centred if number.name not in values]
+        changed.centred = [number for number in unset if values.keys().isdisjoint(number.variables)]
+        for number in set(unset) - set(changed.centred):
+            del changed.fixed[number.name]
         return changed
 
     @property
     def is_completed(self) -> bool:
         """See `Rows.is_completed`. The centre of a column with gaps is not known."""
-        return super().is_completed and self.gaps.isdisjoint(n.name for n in self._centred)
+        return super().is_completed and self.gaps.isdisjoint(n.name for n in self.centred)
 
     def value(self, variable: Expression) -> Column:
         """The value of a variable or a subterm; its average if it is not fixed."""
