@@ -24,6 +24,8 @@ from glmlinks.effects.steps import Step, Steps, is_ordered, is_time
 from glmlinks.numerics import Array
 
 _TESTS_FOR_MISSING = re.compile(r"\b(isna|isnull|notna|notnull|isnan)\(")
+#: The start of ``C(Q('name'))`` or ``C(Q('name'), ...)``.
+_DECLARED_COLUMN = re.compile(r"""(C|factor)\(Q\((['"])((?!\2).)*\2\)[,)]""")
 _MOST_HIDDEN_JUMPS = 20
 
 
@@ -75,36 +77,39 @@ class _Use(NamedTuple):
 
 
 class Catalogue:
-    """Works out the variables of a specification from the `steps` of its factors in a sample."""
+    """Works out the variables of a specification from the steps of its factors in a sample."""
 
-    def __init__(self, spec: Specification, steps: Steps) -> None:
-        self.spec, self.steps, self.sample, self.kinds = spec, steps, steps.sample, steps.kinds
-        self._uses: dict[str, list[_Use]] = {}
-        for i, equation in enumerate(spec.equations):
+    def __init__(self, spec: Specification, sample: Sample) -> None:
+        self.spec, self.sample, self.steps = spec, sample, Steps(sample, spec.variables)
+
+    @functools.cached_property
+    def _uses(self) -> dict[str, list[_Use]]:
+        """Where each column enters the model."""
+        uses: dict[str, list[_Use]] = {}
+        for i, equation in enumerate(self.spec.equations):
             for part in equation.design.estimated_parts:
                 for factor, contrast in zip(part.factors, part.contrasts, strict=True):
                     for name in factor.variables:
-                        self._uses.setdefault(name, []).append(_Use(i, factor, contrast))
+                        uses.setdefault(name, []).append(_Use(i, factor, contrast))
+        return uses
 
+    @functools.cached_property
     def variables(self) -> dict[str, Variable]:
         """All of them, in the order of their columns."""
         variables = {v.name: v for name in self._uses for v in self._of_column(name)}
         numbers = [v.expression for v in variables.values() if v.has_slope]
         flags = self.sample.reduce(functools.partial(_flags, numbers), np.logical_and)
         for number, (is_count, is_dummy) in zip(numbers, flags.tolist(), strict=True):
-            variables[number.name] = replace(
-                variables[number.name],
-                is_count=is_count,
-                is_dummy=is_dummy,
-                has_gaps=self._has_gaps(number),
-            )
+            found = replace(variables[number.name], is_count=is_count, is_dummy=is_dummy)
+            variables[number.name] = replace(found, has_gaps=self._has_gaps(number))
         return variables
 
+    @functools.cached_property
     def numbers(self) -> list[Expression]:
         """What a typical row sets to a centre: numeric columns, and numbers taken from times."""
         numbers = {}
         for name in self._uses:
-            if cols.is_number(self.kinds[name]):
+            if cols.is_number(self.steps.kinds[name]):
                 if not self.is_flat(name) and name not in self.spec.outcome_names:
                     numbers[name] = Expression.of_column(name)
                 continue
@@ -126,15 +131,16 @@ class Catalogue:
 
     def _has_gaps(self, expression: Expression) -> bool:
         """Whether a column or subterm is missing in rows that were kept, since terms fill it in."""
-        is_filled = (
-            all(use.factor.expression.handles_missing for use in self._uses[name])
-            for name in expression.variables
-        )
-        return any(is_filled) and bool(
-            self.sample.sum(lambda block: pd.isna(subterms.column(expression, block.columns)).sum())
-        )
+        for name in expression.variables:
+            if all(factor.expression.handles_missing for factor in self._factors(name)):
+                gaps = self.sample.sum(
+                    lambda b: pd.isna(subterms.column(expression, b.columns)).sum()
+                )
+                return bool(gaps)
+        return False
 
     def _of_column(self, name: str) -> Iterator[Variable]:
+        """The variables that a column gives rise to: itself, some of its steps, or both."""
         uses, factors = self._uses[name], self._factors(name)
         offsets = [i for i in range(len(self.spec.equations)) if self.spec.offset_column(i) == name]
         equations = frozenset([*(use.equation for use in uses), *offsets])
@@ -150,7 +156,7 @@ class Catalogue:
             return
         if any(_TESTS_FOR_MISSING.search(factor.expression.code) for factor in factors):
             column = replace(column, has_indicator=self._has_gaps(column.expression))
-        if is_ordered(self.kinds[name]):
+        if is_ordered(self.steps.kinds[name]):
             has_slope = bool(offsets) or any(self.steps.has_slope(f, name) for f in factors)
             yield from self._of_ordered(replace(column, has_slope=has_slope), steps)
         elif all(map(self.steps.reads_time, factors)):
@@ -173,25 +179,24 @@ class Catalogue:
         scores = [step for step in steps if step.is_score]
         switches = [step for step in steps if not step.is_score and _follows(step, name)]
         apart = [step for step in steps if step not in scores + switches]
-        apart = [step for step in apart if not is_hinge(self.steps, step, self._holders(step))]
-        if switches and not (column.has_slope or scores or apart):
-            ranges = self._ranges(column, switches)
-            if ranges is not None:
-                yield ranges
-                return
+        apart = [step for step in apart if not is_hinge(self.steps, step, self._factors_of(step))]
+        only_switches = switches and not (column.has_slope or scores or apart)
+        if only_switches and (ranges := self._ranges(column, switches)):
+            yield ranges
+            return
         opaque = [e for factor in self._factors(name) for e in self.steps.opaque(factor, name)]
-        if is_time(self.kinds[name]):
+        if is_time(self.steps.kinds[name]):
             column = replace(column, has_indicator=False)  # its indicator is changed as a term
         if column.has_indicator:
             switches = [switch for switch in switches if len(self.steps.spans([switch])) > 1]
         if switches or opaque:
             column, others = self._with_jumps(column, switches, scores, opaque)
             apart += others
-        if not (column.has_slope or column.jumps or column.has_indicator or scores or apart):
-            column = _unlocated(column, "acts only in steps, inside a function of several columns")
         yield from map(self._of_step, scores)
         if column.has_slope or column.jumps or column.has_indicator:
             yield column
+        elif not (scores or apart):
+            yield _unlocated(column, "acts only in steps, inside a function of several columns")
         yield from map(self._of_step, apart)
 
     def _with_jumps(
@@ -206,7 +211,8 @@ class Catalogue:
         others = [switch for switch in switches if switch not in crossings]
         hidden = [finder.of_opaque(expression) for expression in opaque]
         has_too_many = any(len(places) > _MOST_HIDDEN_JUMPS for places in hidden)
-        if places := [*crossings.values(), *([] if has_too_many else hidden)]:
+        places = list(crossings.values()) if has_too_many else [*crossings.values(), *hidden]
+        if places:
             held = [step for step in scores + others if _follows(step, column.name)]
             column = replace(column, jumps=tuple(finder.jumps(places, list(crossings), held)))
         return _unlocated(column, "has too many jumps to list") if has_too_many else column, others
@@ -215,9 +221,8 @@ class Catalogue:
         """Switches changed together, since one at a time would make rows that cannot exist."""
         spans = self.steps.spans(switches)
         column = replace(column, levels=tuple(low for low, _ in spans.values()))
-        if is_time(self.kinds[column.name]) and any(
-            _overlap(self.steps.spans([switch])) for switch in switches
-        ):
+        is_dated = is_time(self.steps.kinds[column.name])
+        if is_dated and any(_overlap(self.steps.spans([switch])) for switch in switches):
             return None  # a month or a weekday can change on its own
         if len(switches) == 1 and (_overlap(spans) or len(spans) == 1):
             return self._of_step(switches[0])
@@ -252,21 +257,23 @@ class Catalogue:
         return variable
 
     def _uses_of(self, step: Step) -> list[_Use]:
+        """The uses of the factors that are the step, or hold it."""
+        name, uses = step.expression.name, self._uses[step.expression.variables[0]]
         return [
-            use
-            for use in self._uses[step.expression.variables[0]]
-            if use.factor is step.factor
-            or step.expression.name in subterms.subterm_names(use.factor)
+            u for u in uses if u.factor is step.factor or name in subterms.subterm_names(u.factor)
         ]
 
-    def _holders(self, step: Step) -> list[Factor]:
+    def _factors_of(self, step: Step) -> list[Factor]:
         return [use.factor for use in self._uses_of(step)]
 
 
 def levels_in(sample: Sample, expression: Expression) -> tuple[Any, ...]:
     """The values that a column or a subterm takes in a sample, in order."""
-    found = sample.reduce(functools.partial(_found, expression), set.union)
-    return tuple(sorted(map(plain, found), key=cols.sort_key))
+
+    def levels(block: Sample) -> set[Any]:
+        return set(cols.present_levels(subterms.column(expression, block.columns)))
+
+    return tuple(sorted(map(plain, sample.reduce(levels, set.union)), key=cols.sort_key))
 
 
 def _follows(step: Step, name: str) -> bool:
@@ -279,6 +286,7 @@ def _overlap(spans: dict[Any, tuple[Any, Any]]) -> bool:
 
 
 def _unlocated(column: Variable, reason: str) -> Variable:
+    """A column with a row of NaN for jumps that cannot be listed, and a note that says why."""
     note = f"{column.name} {reason}, so that row is NaN. Compare chosen values with contrast()."
     return replace(column, jumps=(*column.jumps, Jump("jumps")), notes=(*column.notes, note))
 
@@ -286,15 +294,16 @@ def _unlocated(column: Variable, reason: str) -> Variable:
 def is_its_column(factor: Factor) -> bool:
     """Whether a factor's levels are the values of a column, as those of ``C(stage)`` are."""
     code = factor.expression.code
-    is_plain = not code or re.match(r"""(C|factor)\(Q\((['"])((?!\2).)*\2\)[,)]""", code)
-    return factor.levels is not None and bool(is_plain)
+    return factor.levels is not None and (not code or bool(_DECLARED_COLUMN.match(code)))
 
 
 def _base_first(uses: list[_Use]) -> tuple[Any, ...]:
+    """A factor's levels. The base is the one that some contrast codes as all zeros."""
     for _, factor, contrast in uses:
-        levels = factor.levels or ()
-        for base in np.flatnonzero(~np.asarray(contrast).any(axis=1)):
-            return (levels[base], *levels[:base], *levels[base + 1 :])
+        if len(bases := np.flatnonzero(~np.asarray(contrast).any(axis=1))):
+            levels = list(factor.levels or ())
+            base = levels.pop(bases[0])
+            return base, *levels
     return uses[0].factor.levels or ()
 
 
@@ -303,10 +312,7 @@ def _flags(numbers: Sequence[Expression], block: Sample) -> Array:
     flags = np.zeros((len(numbers), 2), dtype=bool)
     for row, number in zip(flags, numbers, strict=True):
         values = subterms.column(number, block.columns)
+        # The first few values usually show a fraction, and spare a pass over the rest.
         if not any((np.abs(part - np.round(part)) > 0).any() for part in (values[:16], values)):
             row[:] = True, not ((values < 0) | (values > 1)).any()
     return flags
-
-
-def _found(expression: Expression, block: Sample) -> set[Any]:
-    return set(cols.present_levels(cols.categorical(subterms.column(expression, block.columns))))

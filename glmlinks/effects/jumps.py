@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,15 +15,18 @@ from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.columns import Column
 from glmlinks.effects import subterms
 from glmlinks.effects.steps import Step, Steps, is_time
+from glmlinks.effects.subterms import Setting
 from glmlinks.numerics import Array
 
 _HALVINGS = 64
 #: A share of a variable's range that is tiny, and yet far wider than what the halvings leave.
 _NEAR = 1e-9
+#: How many intervals to search for the jumps of a function whose code says nothing of them.
 _OPAQUE_GRID = 1000
 
-#: The ends of an interval that holds a jump, and inside it the points on the jump's two sides.
-_COLUMNS = ["low", "below", "above", "high"]
+#: A table of crossings has a row for each jump. "low" and "high" are the ends of an interval
+#: that holds it, and "below" and "above" are the closest points found on its two sides.
+Crossings = pd.DataFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +34,8 @@ class Jump:
     """The values to set on each side of a jump. There are none if it cannot be located."""
 
     label: str
-    below: Mapping[str, Column] | None = None
-    above: Mapping[str, Column] | None = None
+    below: Setting | None = None
+    above: Setting | None = None
 
 
 def shown(value: Any) -> str:
@@ -56,33 +59,31 @@ class JumpFinder:
         if not is_time(values):
             self.near = max(self.near, 1e3 * np.spacing(self.values.abs().max()))
 
-    def of_switch(self, switch: Step) -> pd.DataFrame | None:
+    def of_switch(self, switch: Step) -> Crossings | None:
         """The crossings of a switch; None if it has none, or comes round as a weekday does."""
         spans = self.steps.spans([switch])
         grid = self._grid([end for span in spans.values() for end in span])
         crossings = _crossings_of_switch(switch.expression, self.name, {}, grid[:-1], grid[1:])
         return crossings if 0 < len(crossings) <= max(2, len(spans) - 1) else None
 
-    def of_opaque(self, expression: Expression) -> pd.DataFrame:
+    def of_opaque(self, expression: Expression) -> Crossings:
         """The jumps of a function that has a slope too, which lie where it changes most."""
 
         def at(x: pd.Series) -> Array:
-            return np.asarray(expression.evaluate({self.name: _column(x)}), float).reshape(
-                len(x), -1
-            )
+            values = expression.evaluate({self.name: _column(x)})
+            return np.asarray(values, float).reshape(len(x), -1)
 
         def change(low: pd.Series, high: pd.Series) -> Array:
             return np.abs(at(high) - at(low)).max(axis=1)
 
         grid = self._grid(np.linspace(self.values.min(), self.values.max(), _OPAQUE_GRID))
         found = _halved(grid[:-1], grid[1:], lambda a, mid, b: change(a, mid) > change(mid, b))
-        remains = change(found["below"], found["above"])
-        return found[
-            remains > 0.1 * change(found["low"], found["high"]) + _NEAR * np.nanstd(at(grid))
-        ]
+        # Narrowing the interval removes the change that a slope makes, but not a jump.
+        least = 0.1 * change(found["low"], found["high"]) + _NEAR * np.nanstd(at(grid))
+        return found[change(found["below"], found["above"]) > least]
 
     def jumps(
-        self, crossings: Sequence[pd.DataFrame], switches: Sequence[Step], held: Sequence[Step]
+        self, crossings: Sequence[Crossings], switches: Sequence[Step], held: Sequence[Step]
     ) -> list[Jump]:
         """The crossings at which a factor does jump, as a hinge such as ``x * (x > 0)`` does not.
 
@@ -93,24 +94,24 @@ class JumpFinder:
         for row in pd.concat(crossings).sort_values("below").itertuples():
             if previous is not None and row.below < previous.above:
                 continue  # the same jump, in another term
-            pinned = self._values_of(held, row.above)
-            below, above, further_below, further_above = (
-                {self.name: self._one(x), **self._values_of(switches, x), **pinned}
-                for x in (row.below, row.above, row.below - self.near, row.above + self.near)
-            )
-            # A side that is an observed value needs no limit.
-            wider = (
-                below if row.below == row.low else further_below,
-                above if row.above == row.high else further_above,
-            )
+            pinned = self._setting(row.above, held)
+            del pinned[self.name]
+            below = self._setting(row.below, switches) | pinned
+            above = self._setting(row.above, switches) | pinned
+            # A little further out, each side should be at its limit. An observed value needs none.
+            wide_below, wide_above = below, above
+            if row.below != row.low:
+                wide_below = self._setting(row.below - self.near, switches) | pinned
+            if row.above != row.high:
+                wide_above = self._setting(row.above + self.near, switches) | pinned
             gap = self._distance(below, above)
-            if gap <= _NEAR or gap < 0.5 * self._distance(*wider):
-                continue
-            drift = self._distance(below, wider[0]) + self._distance(above, wider[1])
+            if gap <= _NEAR or gap < 0.5 * self._distance(wide_below, wide_above):
+                continue  # continuous, however steep
+            drift = self._distance(below, wide_below) + self._distance(above, wide_above)
             place = self._place(row.below, row.above)
             if not drift < 1e-3 * gap:
                 # There is no limit, as for a logarithm at zero. Compare the nearest values.
-                ends = ({self.name: self._one(x)} for x in (row.low, row.high))
+                ends = self._setting(row.low, ()), self._setting(row.high, ())
                 jumps.append(Jump(f"jump from {shown(row.low)} to {shown(row.high)}", *ends))
             elif jumps and jumps[-1].label == f"jump at {place}":
                 jumps[-1] = replace(jumps[-1], label=f"jump on reaching {place}")
@@ -124,21 +125,18 @@ class JumpFinder:
         values = pd.concat([self.values, pd.Series(further, dtype=self.values.dtype)])
         return values.drop_duplicates().sort_values(ignore_index=True)
 
-    def _one(self, value: Any) -> Column:
-        return _column(pd.Series([value], dtype=self.values.dtype))
+    def _setting(self, value: Any, steps: Sequence[Step]) -> dict[str, Column]:
+        """The variable at one value, and some steps at theirs, under each name that they have."""
+        own = {self.name: _column(pd.Series([value], dtype=self.values.dtype))}
+        setting = dict(own)
+        for step in steps:
+            setting[step.name] = setting[step.expression.name] = subterms.evaluate(
+                step.expression, own
+            )
+        return setting
 
-    def _values_of(self, steps: Sequence[Step], value: Any) -> dict[str, Column]:
-        columns = {self.name: self._one(value)}
-        return {
-            name: subterms.evaluate(step.expression, columns)
-            for step in steps
-            for name in (step.name, step.expression.name)
-        }
-
-    def _distance(self, one: Mapping[str, Column], other: Mapping[str, Column]) -> float:
-        probes = [self.steps.probe(factor.variables) for factor in self.factors]
-        pairs = zip(self.factors, probes, strict=True)
-        return float(np.max([_distance(factor, probe, one, other) for factor, probe in pairs]))
+    def _distance(self, one: Setting, other: Setting) -> float:
+        return float(np.max([_distance(self.steps, f, one, other) for f in self.factors]))
 
     def _place(self, below: Any, above: Any) -> str:
         """The simplest way to write where a jump is."""
@@ -147,7 +145,8 @@ class JumpFinder:
             return shown(below if len(shown(below)) < len(shown(above)) else above)
         tolerance = 1e-3 * self.near
         rounded = (round(above, digits) for digits in range(300))
-        return shown(next((x for x in rounded if abs(x - above) <= tolerance), above) + 0.0)
+        shortest = next((x for x in rounded if abs(x - above) <= tolerance), above)
+        return shown(shortest or 0.0)  # never "-0"
 
 
 def is_hinge(steps: Steps, switch: Step, factors: Sequence[Factor]) -> bool:
@@ -167,18 +166,14 @@ def is_hinge(steps: Steps, switch: Step, factors: Sequence[Factor]) -> bool:
         found = _crossings_of_switch(switch.expression, name, probe, *ends)
         rows = {n: column[found.index.to_numpy()] for n, column in probe.items()}
         sides = (rows | {name: _column(found[side])} for side in ("below", "above"))
-        if found.empty or not _distance(factor, probe, *sides) <= _NEAR:
+        if found.empty or not _distance(steps, factor, *sides) <= _NEAR:
             return False
     return True
 
 
-def _distance(
-    factor: Factor,
-    probe: Mapping[str, Column],
-    one: Mapping[str, Column],
-    other: Mapping[str, Column],
-) -> float:
+def _distance(steps: Steps, factor: Factor, one: Setting, other: Setting) -> float:
     """How far a factor moves between two settings, relative to its spread. NaN if undefined."""
+    probe = steps.probe(factor.variables)
     try:
         a, b = (subterms.factor_reading(factor, s).values({**probe, **s}) for s in (one, other))
     except ValueError:
@@ -191,8 +186,10 @@ def _distance(
 
 
 def _crossings_of_switch(
-    switch: Expression, name: str, others: Mapping[str, Column], low: pd.Series, high: pd.Series
-) -> pd.DataFrame:
+    switch: Expression, name: str, others: Setting, low: pd.Series, high: pd.Series
+) -> Crossings:
+    """Where a switch turns in each interval of `name`, if it differs between the two ends."""
+
     def at(x: pd.Series) -> Array:
         return np.asarray(subterms.evaluate(switch, {**others, name: _column(x)}))
 
@@ -201,16 +198,15 @@ def _crossings_of_switch(
     return found[start != at(high)]
 
 
-def _halved(
-    low: pd.Series, high: pd.Series, is_in_lower_half: Callable[..., Array]
-) -> pd.DataFrame:
-    """Narrow down each of some intervals to a point."""
-    below, above = low, high = low.reset_index(drop=True), high.reset_index(drop=True)
+def _halved(low: pd.Series, high: pd.Series, is_in_lower_half: Callable[..., Array]) -> Crossings:
+    """Narrow down each of some intervals to a point, by bisection."""
+    low, high = low.reset_index(drop=True), high.reset_index(drop=True)
+    below, above = low, high
     for _ in range(_HALVINGS):
         middle = below + (above - below) / 2
         lower = is_in_lower_half(below, middle, above)
         below, above = below.where(lower, middle), middle.where(lower, above)
-    return pd.DataFrame(dict(zip(_COLUMNS, (low, below, above, high), strict=True)))
+    return pd.DataFrame({"low": low, "below": below, "above": above, "high": high})
 
 
 def _column(values: pd.Series) -> Column:

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from glmlinks.data.formula.expressions import Expression
-from glmlinks.data.reading.columns import Column
 from glmlinks.effects.catalogue import Variable
 from glmlinks.effects.predictor import Evaluator, Indices, Target
 from glmlinks.effects.quantities import Label
 from glmlinks.effects.scenarios import Rows
+from glmlinks.effects.subterms import Setting
 from glmlinks.effects.variables import Variables
 from glmlinks.inference.uncertainty import IDENTITY, Scale
 from glmlinks.numerics.jet import Jet
 
 SLOPE_LABELS = {"dydx": "dy/dx", "eyex": "ey/ex", "dyex": "dy/ex", "eydx": "ey/dx"}
-
-Setting = Mapping[str, Column]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,13 +80,12 @@ class Planner:
     def notes(self, effects: Sequence[Effect]) -> list[str]:
         """What a table must say for these effects to be understood."""
         notes = [note for effect in effects for note in effect.variable.notes]
-        for effect in effects:
-            name = effect.variable.name
-            if effect.needs and self.is_averaged:
-                notes.append(
-                    f"The slope of {name}, and any change from its observed value, is averaged "
-                    "over the rows in which it is not missing."
-                )
+        notes += [
+            f"The slope of {effect.variable.name}, and any change from its observed value, is "
+            "averaged over the rows in which it is not missing."
+            for effect in effects
+            if effect.needs and self.is_averaged
+        ]
         if any(label.startswith("jump ") for effect in effects for label in effect.contrasts):
             notes.append(
                 "A jump is the change from just below a value to just above it, with the variable "
@@ -151,13 +148,11 @@ class Effects:
             elif effect.kind == "unit":
                 value = rows.value(variable.expression)
                 steps = [{variable.name: value - 1.0}, {variable.name: value + 1.0}]
-                changes = (
-                    jet * 0.5 for jet in self._changes(evaluator, rows, order, targets, steps)
-                )
+                across = self._changes(evaluator, rows, order, targets, steps)
+                changes = (jet * 0.5 for jet in across)
             elif effect.kind == "slope":
-                changes = (
-                    self._slope(evaluator, at_point(t), indices(), variable.name) for t in targets
-                )
+                name = variable.name
+                changes = (self._slope(evaluator, at_point(t), indices(), name) for t in targets)
             else:
                 changes = (Jet(np.full(1, np.nan), {}, {}, order) for _ in targets)
             for change in changes:

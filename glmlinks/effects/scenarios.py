@@ -169,7 +169,7 @@ class TypicalRow(Rows):
         own = subterms.reading(variable, self.fixed)
         if set(own.variables) <= self.fixed.keys():
             return subterms.column(own, self.fixed)
-        fixed = self.fixed
+        fixed = self.fixed  # Dask's workers get the function, and must not get `self` with it
         return self.quantity(lambda block: Rows(block, fixed).value(variable))
 
     def lacks(self, variable: Expression) -> Array:
@@ -198,12 +198,13 @@ class TypicalRow(Rows):
         return self.fixed
 
     def _average(self, method: Any, equation: int, factor: Factor, argument: Any) -> Array:
+        """A method of `Rows` at this row if that sets all its inputs, or else its average."""
         names = (factor.name, *factor.variables, *subterms.subterm_names(factor))
         fixed = {name: self.fixed[name] for name in names if name in self.fixed}
         read = subterms.reading(factor.expression, fixed).variables
         if (factor.levels is not None and factor.name in fixed) or set(read) <= set(fixed):
             return method(self, equation, factor, argument)
-        how = argument if isinstance(argument, str) else id(argument)
+        how = argument if isinstance(argument, str) else id(argument)  # a variable or a contrast
         key = (equation, factor.name, how, *((name, value[0]) for name, value in fixed.items()))
         if key not in self._averages:
             self._averages[key] = self.quantity(

@@ -66,7 +66,7 @@ def coverage(dataset: Dataset, predictor: Predictor, given: Mapping[str, Any] | 
             "selected row has"
         )
     cause = " and ".join(causes)
-    if selected and first.name in (given or {}) and first.code((given or {})[first.name]) == 1:
+    if selected and given and first.name in given and first.code(given[first.name]) == 1:
         note = f"Only the {selected:,} rows with {first.event} are used, since {cause}."
         return Coverage(only_selected=True, notes=(note,))
     reason = (
@@ -98,7 +98,8 @@ def successes_of(outcome: int, sample: Sample) -> Sample:
 def _counts(predictor: Predictor, block: Sample) -> Array:
     """The rows that lack a regressor, all whose second index is unknown, and the selected."""
     absent = block.incomplete[1]
-    unknown = lacking = 0 if absent is None else absent.sum()
+    lacking = 0 if absent is None else absent.sum()
+    unknown = lacking
     if predictor.spec.equations[1].design.aliases.size:
         evaluator = Evaluator(predictor, np.zeros(predictor.slots[-1].stop))
         side = evaluator.indices(Rows(block, {}), 0).sides[1]

@@ -7,7 +7,6 @@ a category, a comparison or a number of few values, such as ``np.sign(x)``.
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -55,12 +54,18 @@ def is_ordered(column: Column) -> bool:
 
 
 class Steps:
-    """The steps of factors, as they are in a sample whose columns are like `kinds`."""
+    """The steps of factors, as they are in a sample that has some `variables`."""
 
-    def __init__(self, sample: Sample, kinds: Mapping[str, Column]) -> None:
-        self.sample, self.kinds = sample, kinds
+    def __init__(self, sample: Sample, variables: Sequence[str]) -> None:
+        self.sample, self._variables = sample, variables
         self._probes: dict[tuple[str, ...], dict[str, Column]] = {}
         self._steps: dict[str, list[Step]] = {}
+
+    @functools.cached_property
+    def kinds(self) -> dict[str, Column]:
+        """Each variable as a column without rows, which shows its type and its levels."""
+        names = self._variables
+        return self.sample.reduce(lambda b: {n: b.columns[n][:0] for n in names}, lambda a, _: a)
 
     def of(self, factor: Factor) -> list[Step]:
         """A factor's steps. None of them is inside another."""
@@ -87,7 +92,7 @@ class Steps:
 
         def search(expression: Expression) -> list[Expression]:
             rest = subterms.reading(expression, steps)
-            if subterms.is_continuous(rest, name.__eq__):
+            if subterms.is_continuous(rest, [name]):
                 return []
             if rest.variables == (name,) and _numbers(expression, probe) is not None:
                 return [expression]
@@ -107,7 +112,8 @@ class Steps:
         """Some rows of the named columns, which span the distinct values of each."""
         if names not in self._probes:
             frame = self.sample.reduce(
-                functools.partial(_probe, names), lambda a, b: _thinned(pd.concat([a, b]))
+                lambda block: _thinned(pd.DataFrame({n: block.columns[n] for n in names})),
+                lambda upper, lower: _thinned(pd.concat([upper, lower])),
             )
             self._probes[names] = {name: cols.clean(frame[name]).values for name in names}
         return self._probes[names]
@@ -120,18 +126,18 @@ class Steps:
 
     def is_trend(self, score: Step) -> bool:
         """Whether a score moves in one direction with its one variable, as a month does not."""
-        (name, *others), probe = score.expression.variables, self.probe(score.expression.variables)
+        name, *others = score.expression.variables
+        probe = self.probe(score.expression.variables)
         values = pd.Series(subterms.evaluate(score.expression, probe), probe[name])
         values = values[values.index.notna()].sort_index()
         return not others and (values.is_monotonic_increasing or values.is_monotonic_decreasing)
 
     def _needs_trying(self, factor: Factor) -> bool:
+        """Whether only evaluating a factor can show if it has steps."""
         if not factor.expression.code or not factor.is_rowwise:
             return False
-        is_continuous = subterms.is_continuous(
-            factor.expression, lambda name: is_ordered(self.kinds[name])
-        )
-        return self.reads_time(factor) or not is_continuous
+        moving = [name for name in factor.variables if is_ordered(self.kinds[name])]
+        return self.reads_time(factor) or not subterms.is_continuous(factor.expression, moving)
 
 
 def _steps(expression: Expression, probe: Mapping[str, Column]) -> list[Step]:
@@ -172,24 +178,21 @@ def _between(
 
 def _is_flat(expression: Expression, columns: Mapping[str, Column], name: str) -> bool:
     """Whether the value is constant, or undefined, just above a number's value in every row."""
-    if subterms.is_continuous(expression, name.__eq__):
+    if subterms.is_continuous(expression, [name]):
         return False
     x = pd.Series(columns[name], dtype=float)
     nudge = np.maximum(1e-7 * (x.max() - x.min() or 1.0), 1e-12 * x.abs())
-    values = [
-        _numbers(expression, {**columns, name: (x + i * nudge).to_numpy()}) for i in (1, 2, 3)
-    ]
-    if any(value is None for value in values):
+    nudged = [{**columns, name: (x + i * nudge).to_numpy()} for i in (1, 2, 3)]
+    first, second, third = (_numbers(expression, point) for point in nudged)
+    if first is None or second is None or third is None:
         return True
     # A jump may fall between two of the three points, but not between both pairs.
-    same = [
-        np.isclose(a, b, rtol=0, atol=0, equal_nan=True)  # type: ignore[arg-type]
-        for a, b in itertools.pairwise(values)
-    ]
-    return bool((same[0] | same[1]).all())
+    same = functools.partial(np.isclose, rtol=0, atol=0, equal_nan=True)
+    return bool((same(first, second) | same(second, third)).all())
 
 
 def _column(expression: Expression, probe: Mapping[str, Column]) -> Column | None:
+    """The value in each row of a probe; None if there is no such thing."""
     try:
         value = subterms.evaluate(expression, probe)
     except ValueError:
@@ -204,11 +207,8 @@ def _numbers(expression: Expression, columns: Mapping[str, Column]) -> Array | N
         return None
 
 
-def _probe(names: tuple[str, ...], block: Sample) -> pd.DataFrame:
-    return _thinned(pd.DataFrame({name: block.columns[name] for name in names}))
-
-
 def _thinned(frame: pd.DataFrame) -> pd.DataFrame:
+    """For each column, rows that are spread evenly over its distinct values."""
     rows = []
     for name in frame:
         codes = pd.factorize(frame[name], sort=frame[name].dtype.kind in "iufmM")[0]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import copy
 import functools
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,9 @@ from glmlinks.data.formula.transforms import CONTINUOUS, Declared
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.columns import Column
 
+#: Values for some variables, factors or subterms, by their names.
+Setting = Mapping[str, Column]
+
 #: Calls that change only the type of their argument.
 _WRAPPERS = {"I", "_number", "_truth"}
 #: Calls and operators that are known to have no jumps. Anything else is tried on the data.
@@ -25,6 +29,7 @@ _CONTINUOUS_CALLS = {*_WRAPPERS, *CONTINUOUS, "fillna", "nan_to_num"}
 _CONTINUOUS_OPERATORS = (*syntax.ARITHMETIC, ast.USub, ast.UAdd)
 #: What is inside these cannot be evaluated on its own.
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_ARRAYS = (pd.Series, pd.Index, np.ndarray, pd.api.extensions.ExtensionArray)
 
 
 def whole(expression: Expression) -> Expression:
@@ -34,17 +39,13 @@ def whole(expression: Expression) -> Expression:
 
 def operands(expression: Expression) -> list[Expression]:
     """The largest pieces of an expression that read the data."""
-    if not expression.code:
-        return []
-    return [
-        _subterm(expression, ast.unparse(node)) for node in _operands(syntax.parse(expression.code))
-    ]
+    nodes = _operands(syntax.parse(expression.code)) if expression.code else ()
+    return [_subterm(expression, ast.unparse(node)) for node in nodes]
 
 
 def subterm_names(factor: Factor) -> Mapping[str, str]:
     """The code of each subterm by its name. Only the whole of ``C(...)`` can be set."""
-    expression = factor.expression
-    return _codes(expression.code, not expression.is_declared) if expression.code else {}
+    return _codes(factor.expression.code, not factor.expression.is_declared)
 
 
 def subterm(factor: Factor, name: str) -> Expression:
@@ -54,8 +55,6 @@ def subterm(factor: Factor, name: str) -> Expression:
 
 def reading(expression: Expression, names: Container[str]) -> Expression:
     """The expression with its subterms among `names` read from columns of those names."""
-    if not expression.code:
-        return expression
     inside = _codes(expression.code, not expression.is_declared)
     if not (chosen := frozenset(name for name in inside if name in names)):
         return expression
@@ -74,10 +73,7 @@ def evaluate(expression: Expression, columns: Mapping[str, Column]) -> Column | 
     value = expression.evaluate(columns)
     while isinstance(value, Declared):
         value = value.data
-    is_array = isinstance(
-        value, pd.Series | pd.Index | np.ndarray | pd.api.extensions.ExtensionArray
-    )
-    if not is_array or np.ndim(value) != 1:
+    if not isinstance(value, _ARRAYS) or np.ndim(value) != 1:
         return None
     cleaned = cols.clean(value)
     return cleaned.with_nan() if cols.is_number(cleaned.values, "iu") else cleaned.values
@@ -88,12 +84,10 @@ def column(expression: Expression, columns: Mapping[str, Column]) -> Column:
     return evaluate(expression, columns) if expression.code else columns[expression.variables[0]]
 
 
-def is_continuous(expression: Expression, moves: Callable[[str], bool]) -> bool:
-    """Whether the code alone shows that there is no jump in the variables that `moves` picks."""
-    moving = frozenset(filter(moves, expression.variables))
-    return not expression.code or _is_continuous(
-        expression.code, moving, frozenset(expression.namespace)
-    )
+def is_continuous(expression: Expression, moving: Iterable[str]) -> bool:
+    """Whether the code alone shows that there is no jump in the `moving` variables."""
+    own_functions = frozenset(expression.namespace)
+    return not expression.code or _is_continuous(expression.code, frozenset(moving), own_functions)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -101,19 +95,18 @@ def _is_continuous(code: str, moving: frozenset[str], own_functions: frozenset[s
     def check(node: ast.AST) -> bool:
         if syntax.quoted(node) is not None or moving.isdisjoint(syntax.variables(node)):
             return True
-        if isinstance(node, ast.Call):
-            called = syntax.called(node)
-            if called not in _CONTINUOUS_CALLS or called in own_functions:
-                return False
-            parts = [*node.args, *node.keywords, *ast.iter_child_nodes(node.func)]
-            return all(map(check, parts))
-        if isinstance(node, ast.BinOp | ast.UnaryOp):
-            is_known = isinstance(node.op, _CONTINUOUS_OPERATORS)
-        elif isinstance(node, ast.Subscript):
-            is_known = not syntax.variables(node.slice)
-        else:
-            is_known = isinstance(node, ast.keyword)
-        return is_known and all(map(check, ast.iter_child_nodes(node)))
+        parts = list(ast.iter_child_nodes(node))
+        match node:
+            case ast.Call():
+                is_known = syntax.called(node) in _CONTINUOUS_CALLS - own_functions
+                parts = [*node.args, *node.keywords, *ast.iter_child_nodes(node.func)]
+            case ast.BinOp() | ast.UnaryOp():
+                is_known = isinstance(node.op, _CONTINUOUS_OPERATORS)
+            case ast.Subscript():
+                is_known = not syntax.variables(node.slice)
+            case _:
+                is_known = isinstance(node, ast.keyword)
+        return is_known and all(map(check, parts))
 
     return check(syntax.parse(code))
 
@@ -134,40 +127,45 @@ def _described(code: str) -> tuple[str, str, tuple[str, ...]]:
 
 @functools.lru_cache(maxsize=1024)
 def _codes(code: str, with_inner: bool) -> dict[str, str]:
-    codes, nodes = {}, [_unwrapped(syntax.parse(code))]
+    """The code of an expression by its name; and `with_inner`, that of all its subterms."""
+    codes = {}
+    nodes = [_unwrapped(syntax.parse(code))] if code else []
     while nodes:
         if syntax.quoted(node := nodes.pop()) is None:
             codes[_name(node)] = ast.unparse(node)
-            nodes += _operands(node) if with_inner else ()
+            if with_inner:
+                nodes.extend(_operands(node))
     return codes
 
 
 @functools.lru_cache(maxsize=1024)
 def _cut(code: str, names: frozenset[str]) -> tuple[str, tuple[str, ...]]:
-    class Cutter(ast.NodeTransformer):
-        def visit(self, node: ast.AST) -> ast.AST:
-            if isinstance(node, ast.expr) and node is _unwrapped(node) and _name(node) in names:
-                return syntax.quote(_name(node))
-            return self.generic_visit(node)
+    """The code that reads the named subterms as columns, and its variables."""
 
-    tree = Cutter().visit(_unwrapped(syntax.parse(code)))
+    def cut(node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.expr) and node is _unwrapped(node) and _name(node) in names:
+            return syntax.quote(_name(node))
+        return syntax.map_children(node, cut)
+
+    tree = cut(_unwrapped(syntax.parse(code)))
     return "" if syntax.quoted(tree) is not None else ast.unparse(tree), syntax.variables(tree)
 
 
-class _AsWritten(ast.NodeTransformer):
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        if (name := syntax.quoted(node)) is not None:
-            return ast.Name(name if name.isidentifier() else f"`{name}`")
-        inner = _unwrapped(node)
-        return self.generic_visit(node) if inner is node else self.visit(inner)
-
-
 def _name(node: ast.expr) -> str:
-    return ast.unparse(_AsWritten().visit(copy.deepcopy(node)))
+    """A subterm as a user would write it: without ``Q()`` and without wrappers."""
+
+    def as_written(part: Any) -> ast.AST:
+        if (name := syntax.quoted(part := _unwrapped(part))) is not None:
+            return ast.Name(name if name.isidentifier() else f"`{name}`")
+        return syntax.map_children(part, as_written)
+
+    return ast.unparse(as_written(copy.deepcopy(node)))
 
 
 def _operands(node: ast.AST) -> Iterator[ast.expr]:
-    for child in () if isinstance(node, _SCOPES) else ast.iter_child_nodes(node):
+    if isinstance(node, _SCOPES):
+        return
+    for child in ast.iter_child_nodes(node):
         is_method = child is getattr(node, "func", None)
         is_value = isinstance(child, ast.expr) and not isinstance(child, ast.Starred | ast.Slice)
         if is_method or not is_value:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from glmlinks.data.formula.expressions import Expression
-from glmlinks.data.formula.factors import Factor
 from glmlinks.data.formula.transforms import quantiles
 from glmlinks.data.messages import suggestion
 from glmlinks.data.reading.columns import Column
@@ -21,7 +20,6 @@ from glmlinks.data.specification import Specification
 from glmlinks.effects import subterms
 from glmlinks.effects.catalogue import Catalogue, Variable, is_its_column
 from glmlinks.effects.scenarios import TypicalRow, average, complete_weights, constant_column
-from glmlinks.effects.steps import Steps
 from glmlinks.numerics import Array
 
 
@@ -29,16 +27,17 @@ class Variables(Mapping[str, Variable]):
     """The variables of a specification, as they are in a sample."""
 
     def __init__(self, spec: Specification, sample: Sample) -> None:
-        self.spec, self.sample = spec, sample
+        self.spec, self.sample, self._catalogue = spec, sample, Catalogue(spec, sample)
+        self._categorical_terms = [factor for factor in spec.factors if factor.levels is not None]
 
     def __getitem__(self, name: str) -> Variable:
-        return self._variables[name]
+        return self._catalogue.variables[name]
 
-    def __iter__(self) -> Any:
-        return iter(self._variables)
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._catalogue.variables)
 
     def __len__(self) -> int:
-        return len(self._variables)
+        return len(self._catalogue.variables)
 
     def select(self, names: str | Iterable[str] | None) -> list[Variable]:
         """The named variables; all by default. A column stands for all that are made of it."""
@@ -48,9 +47,7 @@ class Variables(Mapping[str, Variable]):
         for name in [names] if isinstance(names, str) else names:
             found = {k: v for k, v in self.items() if name == k or name in v.expression.variables}
             if not found:
-                raise ValueError(
-                    f"{name!r} is not a variable of the model. {suggestion(name, self)}"
-                )
+                raise _unknown(name, self)
             chosen |= found
         return list(chosen.values())
 
@@ -73,7 +70,8 @@ class Variables(Mapping[str, Variable]):
 
     def columns(self, values: Mapping[str, Any]) -> dict[str, Column]:
         """Single values as columns that `Rows` can be set to."""
-        columns = {n: constant_column(n, value, self._kinds.get(n)) for n, value in values.items()}
+        kinds = self._catalogue.steps.kinds
+        columns = {n: constant_column(n, value, kinds.get(n)) for n, value in values.items()}
         for factor in self._categorical_terms:
             if factor.name in values and factor.levels:
                 # I(x > z) is also the x > z inside another term.
@@ -85,7 +83,7 @@ class Variables(Mapping[str, Variable]):
 
     def missing(self, name: str) -> dict[str, Column]:
         """A missing value as a column that `Rows` can be set to."""
-        kind = self._kinds[name]
+        kind = self._catalogue.steps.kinds[name]
         is_array = isinstance(kind, np.ndarray)
         return {name: np.array([np.nan]) if is_array else kind.take([-1], allow_fill=True)}
 
@@ -93,11 +91,8 @@ class Variables(Mapping[str, Variable]):
         self, at: str, sample: Sample, fixed: Mapping[str, Column], gaps: frozenset[str]
     ) -> TypicalRow:
         """Numbers at their mean, their median or zero in `sample`; categories at their shares."""
-        numbers = [
-            number
-            for number in self._numbers
-            if fixed.keys().isdisjoint([number.name, *number.variables])
-        ]
+        numbers = self._catalogue.numbers
+        numbers = [n for n in numbers if fixed.keys().isdisjoint([n.name, *n.variables])]
         centres = np.zeros(len(numbers))
         if at == "mean" and numbers:
             centres = _means(numbers, sample)
@@ -109,14 +104,14 @@ class Variables(Mapping[str, Variable]):
 
     def along(self, chosen: Iterable[Variable]) -> list[Variable]:
         """What to plot against for some variables: the column, where it tells the whole story."""
-        axes = {}
+        axes, kinds = {}, self._catalogue.steps.kinds
         for variable in chosen:
             source, *others = variable.expression.variables
             is_score = variable.has_slope and variable.name != source and not others
-            if is_score and (source in self or isinstance(self._kinds[source], np.ndarray)):
-                variable = self.get(source) or Variable(
-                    Expression.of_column(source), variable.equations
-                )
+            if is_score and source in self:
+                variable = self[source]
+            elif is_score and isinstance(kinds[source], np.ndarray):
+                variable = Variable(Expression.of_column(source), variable.equations)
             axes[variable.name] = variable
         return list(axes.values())
 
@@ -132,27 +127,6 @@ class Variables(Mapping[str, Variable]):
         sides = [side for jump in variable.jumps for side in (jump.below, jump.above) if side]
         return sorted({*grid, high, *(side[variable.name][0] for side in sides)})
 
-    @functools.cached_property
-    def _categorical_terms(self) -> list[Factor]:
-        return _categorical_terms(self.spec)
-
-    @functools.cached_property
-    def _kinds(self) -> dict[str, Column]:
-        names = self.spec.variables
-        return self.sample.reduce(lambda b: {n: b.columns[n][:0] for n in names}, lambda a, b: a)
-
-    @functools.cached_property
-    def _catalogue(self) -> Catalogue:
-        return Catalogue(self.spec, Steps(self.sample, self._kinds))
-
-    @functools.cached_property
-    def _numbers(self) -> list[Expression]:
-        return self._catalogue.numbers()
-
-    @functools.cached_property
-    def _variables(self) -> dict[str, Variable]:
-        return self._catalogue.variables()
-
 
 def settings(
     spec: Specification, values: Mapping[Any, Any] | None, variables: Container[str] = ()
@@ -165,22 +139,22 @@ def settings(
         return [{}]
     if not isinstance(values, Mapping):
         raise ValueError(f"Give values as a dict such as {{'age': [30, 50]}}, not {values!r}.")
-    terms = [factor.name for factor in _categorical_terms(spec)]
+    terms = [factor.name for factor in spec.factors if factor.levels is not None]
     offsets = map(spec.offset_column, range(len(spec.equations)))
     known = list(dict.fromkeys([*spec.variables, *terms, *filter(None, offsets)]))
     columns = dict(enumerate(spec.equations[0].design.names))
     names = [columns.get(key, key) for key in values]
     for name in names:
         if name not in known and name not in variables:
-            raise ValueError(f"{name!r} is not a variable of the model. {suggestion(name, known)}")
+            raise _unknown(name, known)
     grids = [[value] if np.ndim(value) == 0 else list(value) for value in values.values()]
     if not all(grids):
         raise ValueError("Give at least one value for each variable.")
     return [dict(zip(names, point, strict=True)) for point in itertools.product(*grids)]
 
 
-def _categorical_terms(spec: Specification) -> list[Factor]:
-    return [f for eq in spec.equations for f in eq.design.factors if f.levels is not None]
+def _unknown(name: Any, known: Iterable[str]) -> ValueError:
+    return ValueError(f"{name!r} is not a variable of the model. {suggestion(name, known)}")
 
 
 def _means(numbers: list[Expression], sample: Sample) -> Array:
@@ -199,7 +173,7 @@ def _means(numbers: list[Expression], sample: Sample) -> Array:
 
 def _median(number: Expression, sample: Sample) -> float:
     weights = sample.collect(complete_weights)
-    values = subterms.column(number, sample.columns) * 1.0
+    values = np.asarray(subterms.column(number, sample.columns), dtype=float)
     if not (used := (weights > 0) & ~np.isnan(values)).any():
         return np.nan
     # Sampling weights have no natural unit, so the least is made to count once.

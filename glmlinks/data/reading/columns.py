@@ -266,8 +266,9 @@ def _level_counts(values: pd.Categorical) -> Array:
     return np.bincount(values.codes.astype(np.intp) + 1, minlength=len(values.categories) + 1)[1:]
 
 
-def present_levels(values: pd.Categorical) -> list[Any]:
-    """The levels that occur, in the Categorical's order."""
+def present_levels(values: Column) -> list[Any]:
+    """The levels that occur, in the order that `categorical` gives them."""
+    values = categorical(values)
     return list(itertools.compress(values.categories.tolist(), _level_counts(values)))
 
 
@@ -280,7 +281,7 @@ def numbers(name: str, column: Column) -> Array:
     """A column as floats, or an error that shows why it cannot be."""
     if is_number(column, "biufO"):
         return column.astype(float, copy=False)
-    levels = present_levels(categorical(column))
+    levels = present_levels(column)
     if all(isinstance(level, int | float) for level in levels):
         return np.asarray(column, dtype=float)
     raise ValueError(f"{name} must hold numbers, but holds text {_conversion_advice(levels)}")
