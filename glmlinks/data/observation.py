@@ -33,8 +33,8 @@ class Observation:
     @staticmethod
     def named(name: str) -> Observation:
         """The observation of that name: this one, or that of a direct subclass."""
-        kinds = {kind.name: kind for kind in (Observation, *Observation.__subclasses__())}
-        return kinds[name]()
+        kinds: list[type[Observation]] = [Observation, *Observation.__subclasses__()]
+        return {kind.name: kind for kind in kinds}[name]()
 
     def outcome_columns(self, endog: Any) -> Any:
         """The `endog` of a model built from arrays, with a column for each outcome."""
