@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import operator
 import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from statsmodels.tools.sm_exceptions import CollinearityWarning
@@ -75,9 +76,8 @@ def prepare(
         offset = options.get("offset")
         named = [options.get(name) for name in (*_ROWWISE, "subset")]
         named += list(offset.values()) if isinstance(offset, Mapping) else [offset]
-        source = sources.from_formulas(
-            endog, [n for n in named if isinstance(n, str)], layout.scale
-        )
+        reserved = [name for name in named if isinstance(name, str)]
+        source = sources.from_formulas(endog, reserved, layout.scale)
     else:
         endog = layout.observation.outcome_columns(endog)
         has_several = layout.most > 1 and "groups" not in options
@@ -123,7 +123,7 @@ def _check_outcomes(source: Source, layout: Layout, has_trials: bool) -> Source:
             f"Here {layout.model} takes binary outcomes, written y1 + y2, and not counts. For a "
             "table of counts, give a row per pattern and its count as freq_weights=."
         )
-    if len(names) > 1 == layout.most:
+    if len(names) > 1 and layout.most == 1:
         raise ValueError(
             f"{layout.model} takes one outcome, but got {listing(names)}: '+' on the left means "
             "several outcomes. For counts write cbind(successes, failures); for a sum, I(a + b); "
@@ -148,12 +148,13 @@ def _check_endogeneity(source: Source, layout: Layout) -> None:
     for j, (name, (response, *failures)) in enumerate(source.responses):
         for k in range(len(source.sides)):
             factors = source.expressions(k)
-            is_same = any(
-                e.code == response.code and e.variables == response.variables for e in factors
-            )
-            shares = any(set(response.variables) <= set(e.variables) for e in factors)
             is_own = k == j or k >= len(source.responses)
-            if failures or not (is_same or (shares and not (is_own and response.code))):
+            alike = [e for e in factors if e.variables == response.variables]
+            is_factor = any(e.code == response.code for e in alike)
+            is_read = any(set(response.variables) <= set(e.variables) for e in factors)
+            # A computed outcome, such as I(x > z), may share columns with its own regressors.
+            may_share = is_own and response.code
+            if failures or not (is_factor or (is_read and not may_share)):
                 continue
             if is_own:
                 raise ValueError(f"The outcome {name} is also on its own right-hand side.")
@@ -199,25 +200,27 @@ def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records
 def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: Records) -> Dataset:
     """Learn the outcomes' coding and the designs from the records, and build the sample."""
     names, keys, rowwise = source.names, source.offset_keys, _rowwise(source, options)
-    read, census = records, _census(records)
+    observation, missing = layout.observation, options["missing"]
+    sizes, dropped = _census(records)
 
+    # The first outcome can rule out further rows, so it is learned before all else.
     successes = by_outcome("success", options.get("success"), names)
     first = learn_outcome(*source.responses[0], records, successes[0], "trials" in options)
     if first.form != "binary":
         records = records.map(functools.partial(_count_trials, first))
-    observation = layout.observation
     for j in observation.partly_seen:
         needed = [*required_variables([*source.responses[j][1], *source.expressions(j)]), keys[j]]
-        usable = functools.partial(observation.usable_rows, first, needed, options["missing"])
-        records = records.map(usable)
-    census = census if records is read else _census(records)
+        records = records.map(functools.partial(observation.usable_rows, first, needed, missing))
+    if first.form != "binary" or observation.partly_seen:
+        sizes, dropped = _census(records)
     seen = records.map(functools.partial(observation.seen_rows, first))
     outcomes = [first]
     for j in range(1, len(names)):
         rows = seen if j in observation.partly_seen else records
         outcomes.append(learn_outcome(*source.responses[j], rows, successes[j], False))
 
-    designs = _designs(source, records, census, first.form == "binary" and len(outcomes) == 1)
+    is_binary = first.form == "binary" and len(outcomes) == 1
+    designs = source.sides if source.matrices else _designs(source, records, sizes, is_binary)
     equations = [
         Equation(name, j, designs[j], keys[j] if keys[j] in rowwise else None)
         for j, name in enumerate(names)
@@ -247,36 +250,26 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
     def rebuild(cluster: Any, labelled: Records) -> Dataset:
         for expression in spec.expressions:
             expression.require_unchanged()
-        kept = labelled.map(functools.partial(_with_cluster_label, options["missing"]))
+        kept = labelled.map(functools.partial(_with_cluster_label, missing))
         return _learn(source, layout, {**options, "cluster": cluster}, kept)
 
-    kind = getattr(source.table, "dataset_class", Dataset)
-    return kind(spec, census.dropped, sample, records, source.table, rebuild)
+    kind = getattr(source.table, "dataset_class", Dataset)  # Dask's table brings its own
+    return kind(spec, dropped, sample, records, source.table, rebuild)
 
 
 def _with_cluster_label(missing: str, records: Records) -> Records:
     return records.without_missing({"cluster": records.options["cluster"].codes < 0}, missing)
 
 
-class _Census(NamedTuple):
-    rows: int
-    most_at_once: int
-    dropped: Counter[str]
-
-    def merge(self, other: _Census) -> _Census:
-        most = max(self.most_at_once, other.most_at_once)
-        return _Census(self.rows + other.rows, most, self.dropped + other.dropped)
-
-
-def _census(records: Records) -> _Census:
-    """Count the rows, and refuse if there are none."""
-    census = records.reduce(
-        lambda part: _Census(part.size, part.size, part.dropped), _Census.merge, with_empty=True
-    )
-    if not census.rows:
-        reasons = describe_dropped(census.dropped) or "the data are empty"
+def _census(records: Records) -> tuple[list[int], Counter[str]]:
+    """The size of each piece of the records, and the rows left out. Refuse if none is left."""
+    pieces = records.reduce(lambda part: [(part.size, part.dropped)], operator.add, with_empty=True)
+    sizes = [size for size, _ in pieces]
+    dropped = sum((counts for _, counts in pieces), Counter[str]())
+    if not any(sizes):
+        reasons = describe_dropped(dropped) or "the data are empty"
         raise ValueError(f"No rows are left to fit: {reasons}.")
-    return census
+    return sizes, dropped
 
 
 def _outcome_levels(records: Records) -> tuple[Any, ...]:
@@ -290,21 +283,16 @@ def _count_trials(outcome: Outcome, records: Records) -> Records:
     return records.keep(trials > 0, "with no trials")
 
 
-def _designs(source: Source, records: Records, census: _Census, is_binary: bool) -> list[Design]:
-    if source.matrices:
-        return source.sides
-    found, contrasts = learn_factors(list(source.factors.values()), records)
-    factors = dict(zip(source.factors, found, strict=True))
-    for factor in found:
-        if is_binary and len(factor.levels or ()) == census.rows > 30:
+def _designs(source: Source, records: Records, sizes: list[int], is_binary: bool) -> list[Design]:
+    factors, contrasts = learn_factors(source.factors, records)
+    for factor in factors.values():
+        if is_binary and len(factor.levels or ()) == sum(sizes) > 30:
             name = re.sub(r"^C\((\w+)\)$", r"\1", factor.name)
             raise ValueError(
                 f"{factor.name} has a different level in every row, as an identifier has. "
                 f"Remove it from the formula, for example with 'y ~ . - {name}'."
             )
-    coded = dict(zip(source.factors, contrasts, strict=True))
-    designs = {
-        key: design_of_terms(side, factors, coded, census.most_at_once)
-        for key, side in {id(side): side for side in source.sides}.items()
-    }
+    # Equations with the same right-hand side share one design, and so one matrix.
+    sides = {id(side): side for side in source.sides}
+    designs = {key: design_of_terms(s, factors, contrasts, max(sizes)) for key, s in sides.items()}
     return [designs[id(side)] for side in source.sides]

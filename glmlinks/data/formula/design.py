@@ -92,10 +92,8 @@ class Design:
     def of(cls, parts: Sequence[Part], names: Sequence[str]) -> Design:
         """A design whose columns have not been examined yet."""
         size = len(names)
-        everything, no_aliases = np.ones(size, dtype=bool), np.zeros((size, 0))
-        return cls(
-            tuple(parts), tuple(names), everything, no_aliases, np.eye(size), False, np.zeros(size)
-        )
+        kept, aliases = np.ones(size, dtype=bool), np.zeros((size, 0))
+        return cls(tuple(parts), tuple(names), kept, aliases, np.eye(size), False, np.zeros(size))
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -189,25 +187,19 @@ def design_of_terms(
     _refuse_excess([[factors[name] for name in term] for term in terms], rows)
     used = {name: _Prototype(factors[name], contrasts[name]) for term in terms for name in term}
     patsy_terms = [patsy.Term([used[name] for name in term]) for term in terms]
+    environment = patsy.EvalEnvironment([])
     try:
-        (info,) = patsy.design_matrix_builders(
-            [patsy_terms], lambda: [{}], patsy.EvalEnvironment([])
-        )
+        (info,) = patsy.design_matrix_builders([patsy_terms], lambda: [{}], environment)
     except (patsy.PatsyError, ValueError) as error:
         raise ValueError(f"Cannot code the formula's factors: {error}") from None
     parts, start = [], 0
     for term, subterms in info.term_codings.items():
         for subterm in subterms:
             codings = [subterm.contrast_matrices.get(factor) for factor in subterm.factors]
-            parts.append(
-                Part(
-                    term.name(),
-                    tuple(prototype.factor for prototype in subterm.factors),
-                    tuple(None if coding is None else coding.matrix for coding in codings),
-                    start,
-                    start := start + subterm.num_columns,
-                )
-            )
+            matrices = tuple(None if coding is None else coding.matrix for coding in codings)
+            own = tuple(prototype.factor for prototype in subterm.factors)
+            parts.append(Part(term.name(), own, matrices, start, start + subterm.num_columns))
+            start += subterm.num_columns
     return Design.of(parts, info.column_names)
 
 

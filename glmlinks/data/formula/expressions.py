@@ -148,9 +148,7 @@ class Expression:
                 return eval(_compile(self._typed[0]), scope)
         except Exception as error:
             text = [name for name, column in raw.items() if isinstance(column, pd.Categorical)]
-            hint = "".join(
-                f" The column {name!r} holds text, such as {raw[name][0]!r}." for name in text
-            )
+            hint = "".join(f" The column {n!r} holds text, such as {raw[n][0]!r}." for n in text)
             raise ValueError(f"Cannot evaluate {self.name}: {error}.{hint}") from error
 
     def _as_seen(self, name: str, column: Column, size: int, use: int | None) -> Column:
@@ -177,7 +175,7 @@ class Expression:
         data = values_of(self._in_order_of(labels, data))
         if np.ndim(data) not in (1, 2) or len(data) != len(rows):
             raise ValueError(f"{self.name} does not give one value for each row of the data.")
-        if absent is not None:
+        if absent is not None:  # an incomplete row borrows the value of the row before it
             data = data[np.maximum(np.cumsum(~absent) - 1, 0)]
         return value._replace(data=data) if isinstance(value, Declared) else data
 

@@ -19,6 +19,8 @@ from glmlinks.data.reading.records import Records
 from glmlinks.numerics import Array
 from glmlinks.numerics.differences import rowwise_slope
 
+_UNSEEN = -2
+
 
 @dataclass(frozen=True)
 class Factor:
@@ -79,20 +81,17 @@ class Factor:
         if cols.is_number(data, "b") and self.levels == (False, True):
             return data.astype(np.intp)
         data = cols.categorical(data)
-        numbers = np.array([*map(self.level_finder(), data.categories), -1])[data.codes]
-        if (unseen := numbers == -2).any():
+        exact = {level: i for i, level in enumerate(self.levels)}
+        loose = {_loosely(level): i for level, i in exact.items()}
+        loose = loose if len(loose) == len(exact) else {}
+        places = [exact.get(x, loose.get(_loosely(x), _UNSEEN)) for x in data.categories]
+        numbers = np.array([*places, -1])[data.codes]  # the code of a missing value is -1
+        if (unseen := numbers == _UNSEEN).any():
             raise ValueError(
                 f"{self.name} has the level {plain(data[np.argmax(unseen)])!r}, which was not in "
                 f"the data of the fit. Its levels are {listing(self.levels)}."
             )
         return numbers
-
-    def level_finder(self) -> Any:
-        """A function from a label to its level's number, or to -2."""
-        exact = {level: i for i, level in enumerate(self.levels or ())}
-        loose = {_loosely(level): i for level, i in exact.items()}
-        loose = loose if len(loose) == len(exact) else {}
-        return lambda label: exact.get(label, loose.get(_loosely(label), -2))
 
     def slope(self, columns: Mapping[str, Column], variable: str) -> Array:
         """The derivative of a numeric factor in one of its variables."""
@@ -116,7 +115,11 @@ def _loosely(level: Any) -> Any:
 
 @dataclass(frozen=True)
 class Findings:
-    """What an expression gave on some rows."""
+    """What an expression gave on some rows.
+
+    `levels` are those that occur, and None for numbers. `order` is all levels as the data or the
+    user order them, and `is_listed` says that the user did, in ``C(..., levels=)``.
+    """
 
     levels: list[Any] | None = None
     width: int = 1
@@ -128,10 +131,8 @@ class Findings:
 
     def merge(self, other: Findings) -> Findings:
         """What it gave on both sets of rows."""
-        merged = replace(
-            other if self.levels is None else self,
-            is_indicator=self.is_indicator and other.is_indicator,
-        )
+        is_indicator = self.is_indicator and other.is_indicator
+        merged = replace(other if self.levels is None else self, is_indicator=is_indicator)
         if self.levels is None or other.levels is None:
             return merged
         found = {*self.levels, *other.levels}
@@ -141,27 +142,24 @@ class Findings:
 
 
 def learn_factors(
-    expressions: Sequence[Expression], records: Records
-) -> tuple[list[Factor], list[Any]]:
-    """The factor that each expression is in `records`, and the contrast that it asks for."""
-    expressions = learned(expressions, records)
+    given: Mapping[str, Expression], records: Records
+) -> tuple[dict[str, Factor], dict[str, Any]]:
+    """By name, the factor that each expression is in `records` and the contrast it asks for."""
+    expressions = dict(zip(given, learned(list(given.values()), records), strict=True))
     findings = records.reduce(
-        lambda part: [_findings_of(e, part) for e in expressions] if part.size else None,
-        lambda a, b: list(map(Findings.merge, a, b)) if a and b else a or b,
+        lambda part: {name: _findings_of(e, part) for name, e in expressions.items()},
+        lambda ours, theirs: {name: ours[name].merge(theirs[name]) for name in ours},
     )
-    factors = [_factor(*pair) for pair in zip(expressions, findings, strict=True)]
-    return factors, [finding.contrast for finding in findings]
+    factors = {name: _factor(e, findings[name]) for name, e in expressions.items()}
+    return factors, {name: found.contrast for name, found in findings.items()}
 
 
 def _factor(expression: Expression, finding: Findings) -> Factor:
     if finding.levels is None:
         return Factor(expression, None, finding.width, expression.is_rowwise, finding.is_indicator)
     reference = getattr(finding.contrast, "reference", None)
-    if (
-        isinstance(reference, int | float)
-        and reference not in finding.levels
-        and not isinstance(finding.levels[0], str)
-    ):
+    is_number = isinstance(reference, int | float) and not isinstance(finding.levels[0], str)
+    if is_number and reference not in finding.levels:
         # patsy would take the number for a position among the levels.
         raise ValueError(
             f"The reference level of {expression.name} is not in the rows used, which have "
@@ -203,7 +201,7 @@ def _findings_of(expression: Expression, records: Records) -> Findings:
     order = declared.levels
     if order is None and isinstance(data, pd.Categorical):
         order = data.categories.tolist()
-    found = cols.present_levels(cols.categorical(data))
+    found = cols.present_levels(data)
     if declared.levels is not None:
         if unlisted := set(found) - set(declared.levels):
             raise ValueError(f"{expression.name} does not list the level {listing(unlisted)}.")

@@ -48,29 +48,28 @@ def _orders(names: tuple[str, ...], records: Records) -> dict[str, list[Any]]:
 
 
 def _fuller(ours: dict[str, list[Any]], theirs: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """The longer of two pieces' lists of levels, since a piece may know only those it holds."""
     return {name: max(order, theirs.get(name, []), key=len) for name, order in ours.items()}
 
 
 class _Freezer(ast.NodeTransformer):
+    """Replaces each call that depends on all rows, from the inside out, by what it learns."""
+
     def __init__(self, expression: Expression, records: Records) -> None:
         self.expression, self.records = expression, records
         self.namespace = dict(expression.namespace)
 
     def part(self, node: ast.AST, variables: tuple[str, ...] = ()) -> Expression:
-        return replace(
-            self.expression,
-            code=ast.unparse(node),
-            variables=variables or syntax.variables(node),
-            namespace=syntax.used_by(node, self.namespace),
-        )
+        """A node as an expression of its own."""
+        code, names = ast.unparse(node), syntax.used_by(node, self.namespace)
+        variables = variables or syntax.variables(node)
+        return replace(self.expression, code=code, variables=variables, namespace=names)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if syntax.quoted(node) is not None:
-            return node
         self.generic_visit(node)
-        name = syntax.called(node)
-        if not syntax.variables(node):
+        if syntax.quoted(node) is not None or not syntax.variables(node):
             return node
+        name = syntax.called(node)
         if name in transforms.AGGREGATES:
             return self.aggregate(name, node)
         function = self.callers_function(node.func)
@@ -100,6 +99,7 @@ class _Freezer(ast.NodeTransformer):
         return part.evaluate(Selected(whole.columns, rows), whole.labels[rows])
 
     def aggregate(self, name: str, node: ast.Call) -> ast.AST:
+        """The value of a call such as ``x.mean()``, if that is a single one."""
         value = self.over_individuals(node, f"{name}()")
         if isinstance(value, int | np.integer) and abs(int(value)) > 2**53:
             return ast.Constant(int(value))
@@ -109,12 +109,8 @@ class _Freezer(ast.NodeTransformer):
             return syntax.stand_in(node, value, self.namespace)
         return node
 
-    def argument(self, node: ast.expr) -> transforms.Argument:
-        (part,) = _examined([self.part(node)], self.records)
-        evaluate = functools.partial(_finite_values, part)
-        return transforms.Argument(self.records, evaluate, part.variables)
-
     def learn(self, name: str, node: ast.Call) -> ast.AST:
+        """The row-wise code that one of `transforms.LEARNERS` gives for a call."""
         if not node.args:
             raise ValueError(f"In {self.expression.name}, give the variable without a keyword.")
         # Every argument of a tensor product is a basis; elsewhere all but the first are settings.
@@ -123,15 +119,17 @@ class _Freezer(ast.NodeTransformer):
         purpose = f"A setting of {name}() that is computed"
         arguments = [self.over_individuals(value, purpose) for value in settings]
         options = {str(k.arg): self.over_individuals(k.value, purpose) for k in node.keywords}
-        argument = self.argument(slot)
+        (part,) = _examined([self.part(slot)], self.records)
+        evaluate = functools.partial(_finite_values, part)
+        argument = transforms.Argument(self.records, evaluate, part.variables)
         try:
             template = transforms.LEARNERS[name](argument, *arguments, **options)
         except (TypeError, ValueError) as error:
             raise ValueError(f"Cannot evaluate {self.expression.name}: {error}") from error
 
-        def substitute(part: ast.AST) -> ast.AST:
-            is_slot = isinstance(part, ast.Name) and part.id == "_"
-            return slot if is_slot else syntax.map_children(part, substitute)
+        def substitute(child: ast.AST) -> ast.AST:
+            is_slot = isinstance(child, ast.Name) and child.id == "_"
+            return slot if is_slot else syntax.map_children(child, substitute)
 
         return substitute(syntax.parse(template))
 
@@ -181,8 +179,14 @@ def works_by_row(expression: Expression, records: Records) -> bool:
         return False
     if np.ndim(whole) not in (1, 2) or len(whole) != records.size:
         return False
-    probes = _probes([records.columns[name] for name in expression.variables], whole)
-    return all(_agrees(expression, records, whole, rows) for rows in probes)
+    for rows in _probes([records.columns[name] for name in expression.variables], whole):
+        try:
+            alone = values_of(expression.evaluate(Selected(records.columns, rows)))
+        except ValueError:
+            return False
+        if not cols.are_alike(alone, whole[rows]):
+            return False
+    return True
 
 
 def _probes(columns: list[Column], whole: Column) -> list[Array]:
@@ -196,19 +200,13 @@ def _probes(columns: list[Column], whole: Column) -> list[Array]:
             notable += [np.argmin(column), np.argmin(known), np.argmax(known)]
     differs = np.asarray(whole != whole[0]).reshape(size, -1).any(axis=1)
     few = np.union1d(np.arange(0, size, size // 12 + 2), np.array(notable, dtype=np.intp))
-    many = np.arange(size)[:: -(size // _MOST_PROBED_ROWS + 2)]
+    # At most every other row, and backwards, so that neither neighbours nor order are kept.
+    many = np.arange(size - 1, -1, -(size // _MOST_PROBED_ROWS + 2))
     return [few[::-1], many, np.array([0]), np.array([np.argmax(differs)])]
 
 
-def _agrees(expression: Expression, records: Records, whole: Column, rows: Array) -> bool:
-    try:
-        part = values_of(expression.evaluate(Selected(records.columns, rows)))
-    except ValueError:
-        return False
-    return cols.are_alike(part, whole[rows])
-
-
 def _witnessed(expression: Expression, records: Records) -> Expression:
+    """The expression with a record of what it gives now, if it calls the user's code."""
     if not (expression.is_rowwise and expression.calls_users_code):
         return expression
 

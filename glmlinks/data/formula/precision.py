@@ -19,7 +19,7 @@ from glmlinks.data.reading.columns import Column, is_long, is_number
 
 
 class Use(enum.IntEnum):
-    """What becomes of a value."""
+    """What becomes of a value, from the least to the most demanding of its type."""
 
     ARITHMETIC = enum.auto()
     #: It is compared, rounded or passed to a function that may do so.
@@ -47,11 +47,8 @@ def typed(code: str, use: Use) -> tuple[str, frozenset[str]]:
             if use != Use.ARITHMETIC:
                 exact.add(name)
             return syntax.call("Q", ast.Constant(name), ast.Constant(int(use)))
-        if isinstance(node, ast.Subscript):
-            node.value, node.slice = mark(node.value, use), mark(node.slice, Use.LABEL)  # type: ignore[assignment]
-            return node
-        inner = _use_within(node, use)
-        syntax.map_children(node, lambda child: mark(child, inner))
+        inner, index = _use_within(node, use), getattr(node, "slice", None)
+        syntax.map_children(node, lambda child: mark(child, Use.LABEL if child is index else inner))
         if use != Use.LABEL:
             _widen_operands(node)
         return node
@@ -60,6 +57,7 @@ def typed(code: str, use: Use) -> tuple[str, frozenset[str]]:
 
 
 def _use_within(node: ast.AST, use: Use) -> Use:
+    """The use of a node's operands, given its own."""
     if isinstance(node, ast.Compare):
         return Use.DECISION
     if isinstance(node, ast.BinOp):

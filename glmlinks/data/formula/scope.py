@@ -46,7 +46,8 @@ class Scope:
         # Python normalises identifiers, so a typed name can differ from its column's.
         self._columns = {unicodedata.normalize("NFKC", name): name for name in table.names}
         self._columns |= {name: name for name in table.names}
-        self._table = table if isinstance(table, Table) else None
+        # The caller's arrays cannot be matched to the rows of a table that is in partitions.
+        self._frame = table.frame if isinstance(table, Table) else None
         self._namespace = namespace
         #: The caller's arrays that have a value per row, and so serve as columns.
         self.vectors: dict[str, Any] = {}
@@ -85,16 +86,18 @@ class Scope:
         return Expression(source, variables, ast.unparse(body), namespace, keeps_types=True)
 
     def _rewrite(self, node: ast.AST, place: _Place) -> ast.AST:
+        """A node with its columns as ``Q('name')``, and the caller's data taken out."""
         if (quoted := syntax.quoted(node)) is not None:
             return syntax.quote(self._column(quoted.strip()))
         if isinstance(node, ast.Name) and node.id not in self._local:
             column = self._resolve(node.id, place)
             return node if column is None else syntax.quote(column)
-        if place != _Place.CALLED and self._reads_only_callers_data(node):
-            return self._computed(node, place)
-        return self._rewrite_children(node, place)
+        is_callers = place != _Place.CALLED and self._reads_only_callers_data(node)
+        computed = self._computed(node, place) if is_callers else None
+        return computed or self._rewrite_children(node, place)
 
     def _rewrite_children(self, node: ast.AST, place: _Place) -> ast.AST:
+        # All places are found first, since rewriting one child changes what the parent looks like.
         places = {id(c): self._place_of(c, node, place) for c in ast.iter_child_nodes(node)}
         return _as_in_r(syntax.map_children(node, lambda c: self._rewrite(c, places[id(c)])))
 
@@ -103,8 +106,9 @@ class Scope:
             case ast.Call(func=function) if child is function:
                 return _Place.CALLED
             case ast.Call() if syntax.called(parent) in _LOOKING_UP:
-                is_method = getattr(getattr(parent.func, "value", None), "id", "") != "np"
-                return _Place.TABLE if is_method or child is not parent.args[0] else _Place.ANY
+                # In np.isin(x, table) the first argument is the data; in x.isin(table) it is not.
+                is_numpy = ast.unparse(parent.func) == f"np.{syntax.called(parent)}"
+                return _Place.ANY if is_numpy and child is parent.args[0] else _Place.TABLE
             case ast.Call() if syntax.called(parent) in _ALIGNING:
                 return _Place.ALIGNED
             case ast.BinOp() | ast.Compare():
@@ -133,15 +137,15 @@ class Scope:
                 values.append(self._namespace.get(part.id))
         return any(map(_holds_data, values)) and not any(map(self._has_a_value_per_row, values))
 
-    def _computed(self, node: ast.AST, place: _Place) -> ast.AST:
+    def _computed(self, node: ast.AST, place: _Place) -> ast.AST | None:
         """Take the value now, so that the object that it came from is neither kept nor followed."""
-        source, theirs = ast.unparse(node), syntax.used_by(node, self._namespace)
         if any(n.id in transforms.LEARNERS for n in syntax.names(node)):
-            return self._rewrite_children(node, place)
+            return None
+        source = ast.unparse(node)
         try:
-            value = eval(source, {**transforms.FUNCTIONS, **theirs})
+            value = eval(source, transforms.FUNCTIONS | syntax.used_by(node, self._namespace))
         except Exception:  # the expression as a whole will fail too, with a better message
-            return self._rewrite_children(node, place)
+            return None
         if self._is_vector(value, place):
             # What works row by row is kept as a function, so that effects can go through it.
             if isinstance(node, ast.Call) and ast.unparse(node.func) in transforms.ROWWISE:
@@ -152,11 +156,11 @@ class Scope:
         is_data = isinstance(value, _CONTAINERS) or pd.api.types.is_scalar(value)
         if is_data and not isinstance(value, transforms.Declared):
             return syntax.stand_in(node, value, self._kept)
-        return self._rewrite_children(node, place)
+        return None
 
     def _has_a_value_per_row(self, value: Any) -> bool:
-        is_array = hasattr(value, "dtype") and self._table is not None
-        return is_array and getattr(value, "shape", None) == (len(self._table or ()),)
+        is_array = hasattr(value, "dtype") and hasattr(value, "shape")
+        return is_array and self._frame is not None and value.shape == (len(self._frame),)
 
     def _is_vector(self, value: Any, place: _Place) -> bool:
         if place == _Place.ALIGNED and isinstance(value, pd.Series):
@@ -169,9 +173,9 @@ class Scope:
 
     def _same_column(self, value: Any) -> str | None:
         """The column that ``data['x']`` is, so that effects move it along with ``x``."""
-        if self._table is None or not isinstance(value, pd.Series):
+        if self._frame is None or not isinstance(value, pd.Series):
             return None
-        column = self._table.frame.get(value.name)
+        column = self._frame.get(value.name)
         is_same = isinstance(column, pd.Series) and column.equals(value)
         return str(value.name).strip() if is_same else None
 
@@ -193,6 +197,7 @@ class Scope:
             value = self._namespace[name]
             if self._is_vector(value, place):
                 return self._vector(name, value)
+            # Our functions take the place of patsy's and math's, but not of the caller's own.
             home = str(getattr(value, "__module__", "")).partition(".")[0]
             if not is_ours or (callable(value) and home not in ("patsy", "math")):
                 self._kept[name] = value

@@ -55,7 +55,7 @@ def terms(right: str, dot: Sequence[str]) -> tuple[list[Term], list[str]]:
         right = right[: match.start()] + _sum([_quote(name) for name in dot]) + right[match.end() :]
     kept = _parse(right)
     skeleton = _skeleton(right)
-    if not re.search(r"-\s*[^\s01]", skeleton):
+    if not re.search(r"-\s*[^\s01]", skeleton):  # nothing but the intercept is removed
         return kept, []
     added = "".join("+" if mark == "-" else c for mark, c in zip(skeleton, right, strict=True))
     used = {factor for term in kept for factor in term}
@@ -114,6 +114,7 @@ def _is_in_code(match: re.Match[str]) -> bool:
     """Whether a name is part of a Python expression, and not a whole factor."""
     before = re.sub(r"`[^`]*`", "_", match.string[: match.start()])
     after = match.string[match.end() :].lstrip()
+    # A mark put in the name's place is blanked if it stands inside a call.
     return _skeleton(before + "?").endswith("_") or after.startswith((".", "["))
 
 
@@ -133,12 +134,14 @@ def _skeleton(text: str, hide_groups: bool = False) -> str:
     text = re.sub(_STRING, lambda match: "_" * len(match.group()), text)
     marks, depth, previous = [], 0, ""
     for character in text:
-        opens = character in "([{"
-        is_call = previous.isalnum() or previous in ("_", ")", "]") or character != "("
-        depth += opens and bool(depth or is_call or hide_groups)
+        is_call = previous.isalnum() or previous in ("_", ")", "]")
+        if character in "[{" or (character == "(" and (depth or is_call or hide_groups)):
+            depth += 1
         marks.append("_" if depth else character)
-        depth -= bool(depth) and character in ")]}"
-        previous = previous if character.isspace() else character
+        if depth and character in ")]}":
+            depth -= 1
+        if not character.isspace():
+            previous = character
     return "".join(marks)
 
 

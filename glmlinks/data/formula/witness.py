@@ -32,7 +32,7 @@ class Witness:
 
     def __init__(self, typical: Trial | None, observed: Trial | None = None) -> None:
         self.typical, self._observed = typical, observed
-        self._agreed_in: object = None
+        self._agreed_in: object = None  # one check is enough for each computation
 
     @classmethod
     def of(cls, function: Function, columns: Mapping[str, Column]) -> Witness:
@@ -41,21 +41,21 @@ class Witness:
         rows = np.linspace(0, size - 1, min(size, _MOST_ROWS)).astype(np.intp)
         observed = {name: column[rows] for name, column in columns.items()}
         typical = {name: _typical(column) for name, column in observed.items()}
-        if not all(map(len, typical.values())):
-            return cls(None, _trial(function, observed))
-        steps = np.arange(_MOST_TYPICAL)
-        typical = {name: column[steps % len(column)] for name, column in typical.items()}
-        return cls(_trial(function, typical), _trial(function, observed))
+        on_typical = None
+        if all(map(len, typical.values())):
+            steps = np.arange(_MOST_TYPICAL)  # columns with fewer values repeat them
+            on_typical = _trial(function, {n: c[steps % len(c)] for n, c in typical.items()})
+        return cls(on_typical, _trial(function, observed))
 
     def agrees(self, function: Function) -> bool:
         """Whether the function still gives the same."""
-        trial, computation = self._observed or self.typical, current_computation()
-        if trial is None or self._agreed_in is computation:
+        trial = self._observed or self.typical
+        if trial is None or self._agreed_in is current_computation():
             return True
         again = _trial(function, trial[0])
         if again is None or not cols.are_alike(again[1], trial[1]):
             return False
-        self._agreed_in = computation
+        self._agreed_in = current_computation()
         return True
 
 
