@@ -23,6 +23,7 @@ def examine(design: Design, sample: Sample, equation: int, outcome: int | None) 
     """
 
     def columns(block: Sample) -> Array:
+        """The design and then a column of ones, which shows whether it spans a constant."""
         matrix = block.designs[equation]
         if outcome is not None and not block.is_binary:
             matrix = matrix[block.trials(outcome) > 0]
@@ -30,7 +31,7 @@ def examine(design: Design, sample: Sample, equation: int, outcome: int | None) 
 
     # Columns that are clearly independent in some rows are so in all.
     intercept = [part.start for part in design.parts if not part.factors]
-    others = slice(-1 if intercept else None)
+    others = slice(-1 if intercept else None)  # the added ones would only repeat an intercept
     for rows in filter(None, [sample.thinned, sample]):
         products = rows.sum(lambda block: linalg.gram(columns(block)))
         if not np.isfinite(products).all():
@@ -45,6 +46,7 @@ def examine(design: Design, sample: Sample, equation: int, outcome: int | None) 
         factor = sample.reduce(lambda b: linalg.triangle(columns(b)), linalg.stack_triangles)
         kept = linalg.independent_columns(factor)
         null = linalg.null_vectors(factor, kept)
+        # If the ones are aliased, the last null vector says how the columns make them up.
         constant = np.zeros(len(kept) - 1) if kept[-1] else -null[:-1, -1]
         aliases = null[:-1] if kept[-1] else null[:-1, :-1]
         kept = kept[:-1]
@@ -57,8 +59,7 @@ def examine(design: Design, sample: Sample, equation: int, outcome: int | None) 
     positions, count = np.flatnonzero(kept), products[-1, -1]
     products = products[np.ix_(positions, positions)]
     rotated = factor is not None and linalg.condition_number(products) > _WELL_CONDITIONED
-    if rotated:
-        assert factor is not None
+    if factor is not None and rotated:
         basis = solve_triangular(linalg.triangle(factor[:, positions]), np.eye(len(positions)))
     else:
         basis = np.diag(products.diagonal() ** -0.5)

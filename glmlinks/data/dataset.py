@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data.conditioning import examine
-from glmlinks.data.formula.design import design_of_columns
+from glmlinks.data.formula.design import Design, design_of_columns
 from glmlinks.data.messages import suggestion
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.columns import Cleaned, Table
@@ -69,16 +69,15 @@ class Dataset:
                     loan.require_unchanged()
         return self.rows
 
-    def require_in_memory(self, purpose: str) -> None:
-        """Refuse at once, naming the `purpose`, if the rows were removed or are in pieces."""
-        assert self.sample is not None and self.records is not None
-        self.records.whole(purpose)
+    def require_in_memory(self, purpose: str) -> Records:
+        """The records. Refuses, naming the `purpose`, if they were removed or are in pieces."""
+        assert self.sample is not None and self.records is not None  # `sample` raises the error
+        return self.records.whole(purpose)
 
     @functools.cached_property
     def index(self) -> pd.Index:
         """The labels of the rows used."""
-        assert self.sample is not None and self.records is not None
-        return self.records.whole("A result for each row").labels
+        return self.require_in_memory("A result for each row").labels
 
     @property
     def unit_index(self) -> pd.Index:
@@ -141,12 +140,11 @@ class Dataset:
 
     def labelled(self, **labels: Any) -> Sample:
         """The sample with further labels, each a column name or a value per row."""
-        extra = {
-            name: cols.labels(
-                value if isinstance(value, str) else name, *self.column(name, value)[:2]
-            ).copy()
-            for name, value in labels.items()
-        }
+        extra = {}
+        for name, value in labels.items():
+            values, missing, _ = self.column(name, value)
+            shown = value if isinstance(value, str) else name
+            extra[name] = cols.labels(shown, values, missing).copy()
         return replace(self.sample, labels={**self.sample.labels, **extra})
 
     def without_unlabelled(self, cluster: Any) -> Dataset:
@@ -190,16 +188,15 @@ def per_dataset(function: Callable[..., T]) -> Callable[..., T]:
 
 def conditioned(spec: Specification, sample: Sample) -> tuple[Specification, Sample]:
     """Examine each design, and take its aliased columns out of the sample."""
-    examined: dict[int, Any] = {}
-    # Equations share a design's examination only if they are fitted to the same rows.
-    keys = [
-        i if spec.observation.partly_seen or equation.outcome is None else id(equation.design)
-        for i, equation in enumerate(spec.equations)
-    ]
-    for i, (key, equation) in enumerate(zip(keys, spec.equations, strict=True)):
+    examined: dict[Any, Design] = {}
+    designs = []
+    for i, equation in enumerate(spec.equations):
+        # Equations that share a design share its examination, if they have the same rows.
+        is_own = spec.observation.partly_seen or equation.outcome is None
+        key = i if is_own else equation.design
         if key not in examined:
             examined[key] = examine(equation.design, sample, i, equation.outcome)
-    designs = [examined[key] for key in keys]
+        designs.append(examined[key])
     if not all(design.kept.all() for design in designs):
         masks = [design.kept for design in designs]
         sample = sample.map(

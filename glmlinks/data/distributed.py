@@ -54,7 +54,7 @@ class Partitioned:
         self, function: Step, combine: Any, units: bool = False, with_empty: bool = False
     ) -> Any:
         """Combine `function` of each piece, or of each of its blocks, on the workers."""
-        return self._pass(functools.partial(_reduce_piece, function, combine), combine, with_empty)
+        return self._pass(lambda piece: piece.reduce(function, combine), combine, with_empty)
 
     def sum(self, function: Step, units: bool = False) -> Any:
         """Add up `function` of each block."""
@@ -85,7 +85,7 @@ class Partitioned:
         """See `Sample.totals`."""
         return Totals(*self._pass(lambda sample: sample.totals, add))
 
-    @functools.cached_property
+    @property
     def has_offsets(self) -> bool:
         """See `Sample.has_offsets`."""
         return self._outline[0]
@@ -98,7 +98,7 @@ class Partitioned:
         if rows < 4 * wanted:
             return None
         subsample = self._pass(lambda s: _bare(s.thin(max(s.size * wanted // rows, 2))), _stack)
-        vars(subsample)["thinned"] = None
+        vars(subsample)["thinned"] = None  # it is not to be thinned again
         return subsample
 
     @property
@@ -111,14 +111,14 @@ class Partitioned:
         raise refusal(purpose)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not (
-            hasattr(Sample, name) or name in Sample.__dataclass_fields__
-        ):
+        """Refuse whatever else a `Sample` offers."""
+        if name.startswith("_") or name not in (*dir(Sample), *Sample.__dataclass_fields__):
             raise AttributeError(name)
         raise refusal("This")
 
     @functools.cached_property
     def _outline(self) -> tuple[bool, int, int]:
+        """Whether there are offsets, how many rows there are, and the widest design."""
         return self.reduce(
             lambda b: (b.has_offsets, b.size, max(1, *(matrix.shape[1] for matrix in b.designs))),
             lambda a, b: (a[0], a[1] + b[1], a[2]),
@@ -133,7 +133,9 @@ class Partitioned:
         tasks = [run(part) for part in self.parts]
         while len(tasks) > 1:
             tasks = [merge(*tasks[i : i + 8]) for i in range(0, len(tasks), 8)]
-        last = _task(functools.partial(_finish, finish))(tasks[0]) if finish else tasks[0]
+        last = tasks[0]
+        if finish:
+            last = _task(lambda merged: (finish(merged[0]), merged[1]))(last)
         result, moments = last.compute()
         self.reference.require_same(moments)
         return result
@@ -151,9 +153,12 @@ class PartitionedDataset(Dataset):
         for option, name in labels.items():
             self.table.require_column(option, name)
         piece = self._piece()
-        return self.table.pieces(
-            labels.values(), lambda table: (d := piece(table)) and d.labelled(**labels)
-        )
+
+        def read(table: Table) -> Sample | None:
+            dataset = piece(table)
+            return dataset.labelled(**labels) if dataset else None
+
+        return self.table.pieces(labels.values(), read)
 
     def clustered_records(self, cluster: Any) -> Any:
         """See `Dataset.clustered_records`."""
@@ -181,17 +186,16 @@ class PartitionedDataset(Dataset):
 
     def _piece(self) -> Callable[[Table], Dataset | None]:
         """From a partition to its own dataset."""
-        spec, to_records = self.spec, self.records.steps
-        to_sample = self.rows.steps[len(self.records.steps) :]
-        # A sample that was labelled has been read as one step, from the table itself.
-        is_labelled = self.rows.steps[: len(self.records.steps)] != self.records.steps
-        from_table = self.rows.steps
+        spec, to_records, to_sample = self.spec, self.records.steps, self.rows.steps
+        # The sample's steps go on from those of the records, unless labels were added later.
+        goes_on = to_sample[: len(to_records)] == to_records
+        further = to_sample[len(to_records) :]
 
         def piece(table: Table) -> Dataset | None:
             records = _follow(to_records, table)
             if not records.size:
                 return None
-            sample = _follow(from_table, table) if is_labelled else _follow(to_sample, records)
+            sample = _follow(further, records) if goes_on else _follow(to_sample, table)
             return Dataset(spec, Counter(), sample, records, table)
 
         return piece
@@ -258,6 +262,7 @@ def _task(function: Any) -> Any:
 
 
 def _follow(steps: Sequence[Step], piece: Any) -> Any:
+    """Apply the steps in turn, for as long as rows are left."""
     for step in steps:
         if piece is None or (not isinstance(piece, Table) and not piece.size):
             break
@@ -270,14 +275,6 @@ def _run(steps: Sequence[Step], function: Step, with_empty: bool, part: Any) -> 
     piece = _follow(steps, table)
     has_result = piece is not None and (piece.size or with_empty)
     return function(piece) if has_result else None, table.moments
-
-
-def _finish(finish: Step, merged: tuple[Any, Moments]) -> tuple[Any, Moments]:
-    return finish(merged[0]), merged[1]
-
-
-def _reduce_piece(function: Step, combine: Any, piece: Any) -> Any:
-    return piece.reduce(function, combine)
 
 
 def _merge(combine: Any, *parts: tuple[Any, Moments]) -> tuple[Any, Moments]:

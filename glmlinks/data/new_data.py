@@ -57,14 +57,16 @@ def read(
         endog, data = data
     if isinstance(data, pd.Series):
         data = _row_or_column(spec, data)
+    vectors: dict[str, Cleaned] = {}
+    matrices: list[Array] = []
     if spec.formula or isinstance(data, Mapping) or _is_matched_by_name(spec, headers(data)):
-        table, vectors, matrices = Table(data), dict[str, Cleaned](), list[Array]()
+        table = Table(data)
     else:
         table, vectors, matrices = _read_arrays(spec, data)
     responses = [source for outcome in spec.outcomes for source in outcome.sources]
     if endog is not None:
         given = pd.DataFrame(endog)
-        for j, source in enumerate(responses):
+        for j, source in enumerate(responses):  # a single column can stand for all outcomes
             vectors[source.name] = table.rowwise("endog", given.iloc[:, min(j, given.shape[1] - 1)])
     repeated = np.zeros(len(table), dtype=np.intp)
     vectors |= {name: Cleaned(value[repeated]) for name, value in (fixed or {}).items()}
@@ -192,8 +194,10 @@ def _read_arrays(spec: Specification, exog: Any) -> tuple[Table, dict[str, Clean
         raise ValueError(
             f"Give one matrix, or one for each of the {len(spec.equations)} equations."
         )
+    if len(given) == 1:
+        given = given * len(spec.equations)
     vectors, matrices = {}, []
-    for equation, values in zip(spec.equations, given * len(spec.equations), strict=False):
+    for equation, values in zip(spec.equations, given, strict=True):
         design, width = equation.design, len(equation.design.all_names)
         is_one_row = width > 1 and np.ndim(values) == 1
         matrix, columns, _ = read_matrix(np.atleast_2d(values) if is_one_row else values)

@@ -129,6 +129,7 @@ def learn_outcome(
             raise ValueError("Give either cbind(successes, failures) or trials=, not both.")
         return replace(outcome, form="cbind" if len(sources) == 2 else _form(source, records))
 
+    # The pieces' values are joined, and the fullest of their orders is kept.
     found, order = records.reduce(
         lambda part: _levels(source, part), lambda a, b: (a[0] + b[0], max(a[1], b[1], key=len))
     )
@@ -195,6 +196,7 @@ def _rises(first: Any, last: Any) -> bool:
 
 
 def _key(level: Any) -> Any:
+    """1 or 0 for any spelling of yes or no; any other level regardless of case and spaces."""
     folded = cols.fold(level)
     return _WORDS.get(folded, folded)
 
@@ -248,10 +250,8 @@ def _form(source: Expression, records: Records) -> str:
 
 def _successes_of_proportions(name: str, proportions: Array, trials: Array) -> Array:
     """Allows for proportions that were saved with two or more decimals."""
-    exact = (
-        d for d in range(2, 7) if np.abs(proportions.round(d) - proportions).max(initial=0) < 6e-8
-    )
-    slack = 0.5001 * 10.0 ** -next(exact, 6)
+    rounded = (d for d in range(2, 7) if np.allclose(proportions.round(d), proportions, 0, 6e-8))
+    slack = 0.5001 * 10.0 ** -next(rounded, 6)  # half a unit of the last decimal
     successes = np.round(proportions * trials)
     if (wrong := np.abs(successes - proportions * trials) > slack * trials).any():
         raise ValueError(

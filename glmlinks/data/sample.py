@@ -185,11 +185,11 @@ class Sample:
             loan.require_unchanged()
 
     def _cut(self, rows: slice | Array) -> Sample:
-        cut: dict[int, Any] = {id(None): None}  # equations can share one matrix
+        cut: dict[int, Any] = {}  # equations that share a matrix go on sharing it
 
         def of(values: Any) -> Any:
             if id(values) not in cut:
-                cut[id(values)] = values[rows]
+                cut[id(values)] = None if values is None else values[rows]
             return cut[id(values)]
 
         return Sample(
@@ -237,11 +237,9 @@ class Sample:
 
     def unit_blocks(self, size: int) -> Iterator[Sample]:
         """Blocks of whole units, of about `size` rows, one after another."""
-        has_groups = "groups" in self.labels
         self._require_unchanged()
-        return map(
-            self._cut, self._whole_groups(size) if has_groups else row_slices(self.size, size)
-        )
+        rows = self._whole_groups(size) if "groups" in self.labels else row_slices(self.size, size)
+        return map(self._cut, rows)
 
     def reduce(self, function: Callable[[Sample], Any], combine: Any, units: bool = False) -> Any:
         """Combine `function` of each block, in an order that no number of threads changes."""
@@ -340,18 +338,14 @@ class Sample:
             return self
         first, kinds = self.kinds
         if "groups" not in self.labels:
-            return replace(
-                self.take(first), frequency=None, sampling=np.bincount(kinds, self.weights) * 1.0
-            )
+            totals = np.bincount(kinds, self.weights).astype(float)
+            return replace(self.take(first), frequency=None, sampling=totals)
         codes, weights = self.labels["groups"].codes, np.zeros(len(kinds))
         weights[codes] = 1.0 if self.sampling is None else self.sampling
         rows = np.flatnonzero(first[kinds[codes]] == codes)
         groups = pd.Categorical.from_codes(kinds[codes[rows]], range(len(first)))
-        return replace(
-            self.take(rows),
-            sampling=np.bincount(kinds, weights)[groups.codes],
-            labels={"groups": groups},
-        )
+        totals = np.bincount(kinds, weights)[groups.codes]
+        return replace(self.take(rows), sampling=totals, labels={"groups": groups})
 
     @functools.cached_property
     def thinned(self) -> Sample | None:
@@ -361,7 +355,7 @@ class Sample:
         if self.size < 4 * wanted or groups * wanted < 200 * self.size:
             return None
         part = self.thin(wanted)
-        vars(part)["thinned"] = None
+        vars(part)["thinned"] = None  # it is not to be thinned again
         return part
 
     def thin(self, wanted: int) -> Sample:
@@ -407,11 +401,6 @@ def _totals(block: Sample) -> Totals:
     if block.has_counts:
         trials = weigh(block.frequency, block.trials()).sum()
         combinations = weigh(weights, block.log_combinations()).sum()
-    return Totals(
-        block.size,
-        nobs,
-        trials,
-        np.array([weigh(weights, s).sum() for s in block.successes]),
-        np.array([weigh(weights, f).sum() for f in block.failures]),
-        combinations,
-    )
+    successes = np.array([weigh(weights, counts).sum() for counts in block.successes])
+    failures = np.array([weigh(weights, counts).sum() for counts in block.failures])
+    return Totals(block.size, nobs, trials, successes, failures, combinations)

@@ -167,13 +167,9 @@ def from_arrays(endog: Any, exog: Any, several: bool, scale_exog: Any = None) ->
         return name
 
     given = _columns_of(_aligned(table, "endog", endog))
-    names = _column_names(endog) or [
-        f"y{j + 1}" if len(given) > 1 else "y" for j in range(len(given))
-    ]
-    variables = [
-        register(name, cols.clean(column), "second")
-        for name, column in zip(names, given, strict=True)
-    ]
+    numbered = [f"y{j + 1}" for j in range(len(given))] if len(given) > 1 else ["y"]
+    names = _column_names(endog) or numbered
+    variables = [register(n, cols.clean(x), "second") for n, x in zip(names, given, strict=True)]
     parts = tuple(map(Expression.of_column, variables))
     responses: list[tuple[str, tuple[Expression, ...]]] = [(p.name, (p,)) for p in parts]
     if len(parts) == 2 and not several:
@@ -190,6 +186,7 @@ def from_arrays(endog: Any, exog: Any, several: bool, scale_exog: Any = None) ->
         """Of several outcomes, the one that a column repeats. That makes a model recursive."""
         for name in variables if len(responses) > 1 else ():
             values = vectors[name].values
+            # Most columns differ within their first rows.
             if _equal(values[:64], column.values[:64]) and _equal(values, column.values):
                 return name
         return None
@@ -202,11 +199,11 @@ def from_arrays(endog: Any, exog: Any, several: bool, scale_exog: Any = None) ->
         is_small = matrix.size <= MOST_COPIED
         matrix = matrix.copy(order="K") if is_small else matrix
         columns, constant, sums = _inspect(matrix)
-        count = iter(range(1, len(columns) + 1))
-        labels = _column_names(values) or [
-            "const" if j == constant else f"{'z' if owner == 'scale' else 'x'}{next(count)}"
-            for j in range(len(columns))
-        ]
+        prefix = "z" if owner == "scale" else "x"
+        numbered = [f"{prefix}{j + 1}" for j in range(len(columns))]
+        if constant is not None:
+            numbered = [*numbered[:constant], "const", *numbered[constant:-1]]
+        labels = _column_names(values) or numbered
         if len(set(labels)) < len(labels):
             raise ValueError("exog has two columns of the same name. Rename one.")
         own = [
@@ -218,17 +215,10 @@ def from_arrays(endog: Any, exog: Any, several: bool, scale_exog: Any = None) ->
         if not is_small:
             loans.append(Loan("the scale's matrix" if owner == "scale" else "exog", matrix, sums))
             views |= {name: loans[-1] for name in own if name and name not in variables}
-    copies = len(responses) - len(exogs)
-    return Source(
-        table,
-        responses,
-        designs[:1] * copies + designs,
-        {},
-        vectors,
-        matrices[:1] * copies + matrices,
-        loans=loans,
-        views=views,
-    )
+    for _ in range(len(responses) - len(exogs)):  # further outcomes share the first matrix
+        designs.insert(0, designs[0])
+        matrices.insert(0, matrices[0])
+    return Source(table, responses, designs, {}, vectors, matrices, loans=loans, views=views)
 
 
 def split_matrices(exog: Any) -> list[Any]:
@@ -247,9 +237,8 @@ def _as_matrix(given: Any) -> Array:
     if np.ndim(given) not in (1, 2):
         raise ValueError("exog must be a dense matrix with a row for each observation.")
     kinds = given.dtypes if isinstance(given, pd.DataFrame) else [np.asarray(given).dtype]
-    if np.ma.isMaskedArray(given) or not all(
-        isinstance(k, np.dtype) and k.kind in "biuf" for k in kinds
-    ):
+    are_numbers = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds)
+    if np.ma.isMaskedArray(given) or not are_numbers:
         frame = pd.DataFrame(given)
         given = np.array([_floats(label, column) for label, column in frame.items()]).T
     matrix = np.asarray(given, dtype=float)

@@ -140,6 +140,7 @@ class Specification:
             incomplete.append(cols.any_of(lacking, records.gaps.get(offset)))
         counts = self.observation.counts(self.outcomes, records) if response else []
         options = records.options
+        named = [name for name in LABEL_OPTIONS if name in options]
         return Sample(
             records.size,
             tuple(designs),
@@ -151,11 +152,7 @@ class Specification:
             options.get("freq_weights"),
             options.get("sampling_weights"),
             records.columns,
-            {
-                name: cols.labels(name, options[name], records.gaps.get(name))
-                for name in LABEL_OPTIONS
-                if name in options
-            },
+            {name: cols.labels(name, options[name], records.gaps.get(name)) for name in named},
         )
 
 

@@ -99,9 +99,8 @@ def secured(records: Records, views: Mapping[str, Loan]) -> Records:
                 loans[name] = Loan(repr(name), own[name])
         return Watched(own, loans) if loans else own
 
-    return replace(
-        records, columns=secure(records.columns, dict(views)), options=secure(records.options, {})
-    )
+    columns = secure(records.columns, dict(views))
+    return replace(records, columns=columns, options=secure(records.options, {}))
 
 
 def loans_of(columns: Mapping[str, Column], names: Iterable[str]) -> list[Loan]:

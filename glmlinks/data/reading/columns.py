@@ -116,9 +116,8 @@ class Table:
         index = self.frame.index
         if values.index.equals(index):
             return values
-        if values.index.is_unique and (
-            index.isin(values.index).all() or values.index.isin(index).all()
-        ):
+        theirs = values.index
+        if theirs.is_unique and (index.isin(theirs).all() or theirs.isin(index).all()):
             return values.reindex(index)
         raise ValueError(
             f"The index of {option} does not match that of the data. Make it a column of the "
@@ -296,10 +295,8 @@ def are_alike(left: Column, right: Column) -> bool:
         largest = np.abs(right[np.isfinite(right)]).max(initial=0)
         return np.allclose(left, right, digits, 1e-13 * largest, equal_nan=True)
     if isinstance(left, pd.Categorical) and isinstance(right, pd.Categorical):
-        left, right = (
-            np.array([*map(str, column.categories), ""])[column.codes] for column in (left, right)
-        )
-        return np.array_equal(left, right)
+        texts = [np.array([*map(str, x.categories), ""])[x.codes] for x in (left, right)]
+        return np.array_equal(*texts)
     return list(map(str, left)) == list(map(str, right))
 
 

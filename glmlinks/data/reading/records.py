@@ -40,6 +40,8 @@ class Records:
         Rows left out, by reason.
     index : pandas.Index or None
         That of the user's data, with the rows that were left out.
+    evaluated : dict
+        The values of the expressions that have been evaluated on these rows.
     """
 
     size: int
@@ -81,15 +83,9 @@ class Records:
             {name: column[rows] for name, column in group.items()}
             for group in (self.columns, self.options, self.gaps)
         )
-        return Records(
-            len(rows),
-            columns,
-            options,
-            gaps,
-            positions=rows if self.positions is None else self.positions[rows],
-            dropped=self.dropped + Counter({reason: self.size - len(rows)}),
-            index=self.index,
-        )
+        positions = rows if self.positions is None else self.positions[rows]
+        dropped = self.dropped + Counter({reason: self.size - len(rows)})
+        return Records(len(rows), columns, options, gaps, positions, dropped, self.index)
 
     def without_missing(self, absent: Mapping[str, Array], missing: str) -> Records:
         """Leave out the rows in which any of the masks says that its column is missing."""
@@ -130,14 +126,11 @@ def gather(
     chosen = np.ones(len(index), dtype=bool) if subset is None else subset
     absent = {name: c.missing for name, c in everything.items() if c.missing is not None}
     required = {name: mask[chosen] for name, mask in absent.items() if name not in optional}
-    records = Records(
-        len(index),
-        {name: column.values for name, column in columns.items()},
-        {name: option.values for name, option in options.items()},
-        {name: mask for name, mask in absent.items() if name in optional},
-        index=index,
-    ).keep(chosen, "outside the subset")
-    records = records.without_missing(required, missing)
+    values = {name: column.values for name, column in columns.items()}
+    settings = {name: option.values for name, option in options.items()}
+    gaps = {name: mask for name, mask in absent.items() if name in optional}
+    records = Records(len(index), values, settings, gaps, index=index)
+    records = records.keep(chosen, "outside the subset").without_missing(required, missing)
     rows = slice(None) if records.positions is None else records.positions
     for name, column in everything.items():
         if column.infinite is not None and column.infinite[rows].any():
@@ -157,13 +150,9 @@ def _fill_gaps(records: Records) -> Records:
             return column
         return column[np.where(gap, np.argmin(gap), np.arange(len(gap)))]
 
-    if not records.gaps:
-        return records
-    return replace(
-        records,
-        columns={name: filled(name, column) for name, column in records.columns.items()},
-        options={name: filled(name, column) for name, column in records.options.items()},
-    )
+    columns = {name: filled(name, column) for name, column in records.columns.items()}
+    options = {name: filled(name, column) for name, column in records.options.items()}
+    return replace(records, columns=columns, options=options)
 
 
 def _check_options(records: Records) -> Records:
