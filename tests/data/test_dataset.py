@@ -1,9 +1,13 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
+import pytest
 
 from glmlinks.data.dataset import per_dataset
+from glmlinks.data.observation import Observation
 from glmlinks.data.preparation import Layout, prepare
+from glmlinks.models.observations import OBSERVATIONS
 
 LAYOUT = Layout("AnyModel")
 
@@ -22,3 +26,19 @@ def test_the_share_of_successes_is_weighted_and_kept_off_its_ends():
     for value, share in [(0, 1e-9), (1, 1 - 1e-9)]:
         constant = prepare(np.full(3, value), None, LAYOUT, {"success": 1})
         assert constant.sample.totals.success_share == share
+
+
+@pytest.mark.parametrize("name", ["both", "selection", "product"])
+def test_an_observation_is_found_by_its_stored_name(name):
+    assert OBSERVATIONS[name].name == name
+    assert [key for key, known in OBSERVATIONS.items() if known == Observation.named(name)] == [
+        name
+    ]
+
+
+def test_one_array_of_a_product_stands_for_both_outcomes():
+    layout = Layout("AnyModel", 2, 2, observation=OBSERVATIONS["product"])
+    for endog in (np.array([0, 1, 1]), pd.Series([0, 1, 1], name="y")):
+        dataset = prepare(endog, None, layout, {})
+        assert dataset.spec.outcome_names == ["y1", "y2"]
+        assert dataset.sample.totals.successes.tolist() == [2, 2]
