@@ -93,7 +93,8 @@ class Dataset:
         The first is of the totals. The second, of each row's label, responses and weight, is
         left off where the rows are not in memory.
         """
-        sample, outcomes = self.sample, self.spec.observation.distinct
+        outcomes = self.spec.observation.distinct
+        sample = self.sample
         totals = sample.totals
         sums = np.round([totals.successes[outcomes], totals.failures[outcomes]], 3)
         overall = totals.rows, int(row_keys(list(sums)).sum())

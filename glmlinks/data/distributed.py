@@ -186,7 +186,9 @@ class PartitionedDataset(Dataset):
 
     def _piece(self) -> Callable[[Table], Dataset | None]:
         """From a partition to its own dataset."""
-        spec, to_records, to_sample = self.spec, self.records.steps, self.rows.steps
+        spec = self.spec
+        to_records = self.records.steps
+        to_sample = self.rows.steps
         # The sample's steps go on from those of the records, unless labels were added later.
         goes_on = to_sample[: len(to_records)] == to_records
         further = to_sample[len(to_records) :]
@@ -207,8 +209,10 @@ class PartitionedTable:
     dataset_class = PartitionedDataset
 
     def __init__(self, frame: Any) -> None:
-        self.frame, self._header = frame, Table(frame._meta)  # noqa: SLF001, RUF100
-        self.names, self.column_names = self._header.names, self._header.column_names
+        self.frame = frame
+        self._header = Table(frame._meta)  # noqa: SLF001, RUF100
+        self.names = self._header.names
+        self.column_names = self._header.column_names
         self._used: set[str] = set()
         self._reference = Reference()
 

@@ -185,7 +185,8 @@ def _rowwise(source: Source, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records:
-    rowwise, partly_seen = _rowwise(source, options), layout.observation.partly_seen
+    rowwise = _rowwise(source, options)
+    partly_seen = layout.observation.partly_seen
     expressions = source.expressions_without(())
     always_needed = required_variables(source.expressions_without(partly_seen))
     optional = required_variables(expressions) - always_needed
@@ -199,7 +200,9 @@ def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records
 
 def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: Records) -> Dataset:
     """Learn the outcomes' coding and the designs from the records, and build the sample."""
-    names, keys, rowwise = source.names, source.offset_keys, _rowwise(source, options)
+    names = source.names
+    keys = source.offset_keys
+    rowwise = _rowwise(source, options)
     observation, missing = layout.observation, options["missing"]
     sizes, dropped = _census(records)
 

@@ -397,7 +397,9 @@ def _spread(size: int, count: int) -> Array:
 
 def _totals(block: Sample) -> Totals:
     nobs = block.size if block.frequency is None else block.frequency.sum()
-    trials, combinations, weights = nobs, 0.0, block.weights
+    trials = nobs
+    combinations = 0.0
+    weights = block.weights
     if block.has_counts:
         trials = weigh(block.frequency, block.trials()).sum()
         combinations = weigh(weights, block.log_combinations()).sum()

@@ -191,7 +191,10 @@ def from_arrays(endog: Any, exog: Any, several: bool, scale_exog: Any = None) ->
                 return name
         return None
 
-    designs, matrices, loans, views = [], [], [], dict[str, Loan]()
+    designs = []
+    matrices = []
+    loans = []
+    views: dict[str, Loan] = {}
     owners = [name for name, _ in responses][: len(exogs)]
     scales = [] if scale_exog is None else [("scale", scale_exog)]
     for owner, values in [*zip(owners, exogs, strict=True), *scales]:
@@ -247,6 +250,7 @@ def _as_matrix(given: Any) -> Array:
 
 def _inspect(matrix: Array) -> tuple[list[Cleaned], int | None, list[Array]]:
     """In one pass: the columns, which of them is all ones, and the checksums."""
+    # Only a column that is 1 in some fifty rows needs to be checked in all.
     candidates = np.flatnonzero((matrix[:: len(matrix) // 50 + 1] == 1).all(axis=0))
 
     def inspect(rows: slice) -> tuple[Array, bool, list[bool]]:

@@ -127,7 +127,9 @@ class Specification:
         """Turn records into arrays. Unless `strict`, an undefined term marks its row incomplete."""
         has_ready_matrices = matrices and records.positions is None and not records.gaps
         built: dict[Design, tuple[Array, Array | None]] = {}  # equations can share a design
-        designs, offsets, incomplete = [], [], []
+        designs = []
+        offsets = []
+        incomplete = []
         for i, equation in enumerate(self.equations):
             design, offset = equation.design, str(equation.offset)
             if design not in built and has_ready_matrices:

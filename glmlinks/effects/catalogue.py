@@ -80,7 +80,9 @@ class Catalogue:
     """Works out the variables of a specification from the steps of its factors in a sample."""
 
     def __init__(self, spec: Specification, sample: Sample) -> None:
-        self.spec, self.sample, self.steps = spec, sample, Steps(sample, spec.variables)
+        self.spec = spec
+        self.sample = sample
+        self.steps = Steps(sample, spec.variables)
 
     @functools.cached_property
     def _uses(self) -> dict[str, list[_Use]]:
@@ -258,7 +260,8 @@ class Catalogue:
 
     def _uses_of(self, step: Step) -> list[_Use]:
         """The uses of the factors that are the step, or hold it."""
-        name, uses = step.expression.name, self._uses[step.expression.variables[0]]
+        name = step.expression.name
+        uses = self._uses[step.expression.variables[0]]
         return [
             u for u in uses if u.factor is step.factor or name in subterms.subterm_names(u.factor)
         ]

@@ -94,8 +94,7 @@ class JumpFinder:
         for row in pd.concat(crossings).sort_values("below").itertuples():
             if previous is not None and row.below < previous.above:
                 continue  # the same jump, in another term
-            pinned = self._setting(row.above, held)
-            del pinned[self.name]
+            pinned = {n: x for n, x in self._setting(row.above, held).items() if n != self.name}
             below = self._setting(row.below, switches) | pinned
             above = self._setting(row.above, switches) | pinned
             # A little further out, each side should be at its limit. An observed value needs none.

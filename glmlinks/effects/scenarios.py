@@ -227,7 +227,7 @@ def complete_weights(block: Sample) -> Array:
     """Each row's weight in an average over all equations."""
     weights = block.individuals
     for absent in left_out(block, range(len(block.incomplete))):
-        weights = weights * ~absent
+        weights = np.where(absent, 0.0, weights)
     return weights
 
 

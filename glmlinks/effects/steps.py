@@ -100,7 +100,8 @@ class Steps:
 
         if factor.levels is not None or not self._needs_trying(factor):
             return []
-        steps, probe = [step.name for step in self.of(factor)], self.probe(factor.variables)
+        steps = [step.name for step in self.of(factor)]
+        probe = self.probe(factor.variables)
         return search(subterms.whole(factor.expression))
 
     def reads_time(self, factor: Factor) -> bool:

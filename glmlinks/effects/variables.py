@@ -27,7 +27,9 @@ class Variables(Mapping[str, Variable]):
     """The variables of a specification, as they are in a sample."""
 
     def __init__(self, spec: Specification, sample: Sample) -> None:
-        self.spec, self.sample, self._catalogue = spec, sample, Catalogue(spec, sample)
+        self.spec = spec
+        self.sample = sample
+        self._catalogue = Catalogue(spec, sample)
         self._categorical_terms = [factor for factor in spec.factors if factor.levels is not None]
 
     def __getitem__(self, name: str) -> Variable:

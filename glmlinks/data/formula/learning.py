@@ -61,7 +61,8 @@ class _Freezer(ast.NodeTransformer):
 
     def part(self, node: ast.AST, variables: tuple[str, ...] = ()) -> Expression:
         """A node as an expression of its own."""
-        code, names = ast.unparse(node), syntax.used_by(node, self.namespace)
+        code = ast.unparse(node)
+        names = syntax.used_by(node, self.namespace)
         variables = variables or syntax.variables(node)
         return replace(self.expression, code=code, variables=variables, namespace=names)
 

@@ -47,7 +47,8 @@ def typed(code: str, use: Use) -> tuple[str, frozenset[str]]:
             if use != Use.ARITHMETIC:
                 exact.add(name)
             return syntax.call("Q", ast.Constant(name), ast.Constant(int(use)))
-        inner, index = _use_within(node, use), getattr(node, "slice", None)
+        inner = _use_within(node, use)
+        index = getattr(node, "slice", None)
         syntax.map_children(node, lambda child: mark(child, Use.LABEL if child is index else inner))
         if use != Use.LABEL:
             _widen_operands(node)

@@ -132,7 +132,9 @@ def _sum(names: Sequence[str]) -> str:
 def _skeleton(text: str, hide_groups: bool = False) -> str:
     """`text` with strings and the insides of calls blanked, leaving the formula's operators."""
     text = re.sub(_STRING, lambda match: "_" * len(match.group()), text)
-    marks, depth, previous = [], 0, ""
+    marks = []
+    depth = 0
+    previous = ""
     for character in text:
         is_call = previous.isalnum() or previous in ("_", ")", "]")
         if character in "[{" or (character == "(" and (depth or is_call or hide_groups)):

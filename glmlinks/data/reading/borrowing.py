@@ -24,7 +24,9 @@ class Loan:
     """A large array of the user's, with checksums that show whether it has changed since."""
 
     def __init__(self, name: str, array: Array, sums: Sequence[Array] | None = None) -> None:
-        self._name, self._array, self.is_vector = name, array, array.ndim == 1
+        self._name = name
+        self._array = array
+        self.is_vector = array.ndim == 1
         self._sums = np.array(self._current_sums() if sums is None else sums)
         self._checked_in = current_computation()
 

@@ -232,7 +232,8 @@ def sort_key(level: Any) -> tuple[bool, Any]:
 
 def in_order(name: str, values: Column, order: Sequence[Any]) -> pd.Categorical:
     """Values as an ordered Categorical with these levels."""
-    values, places = categorical(values), {fold(level): i for i, level in enumerate(order)}
+    values = categorical(values)
+    places = {fold(level): i for i, level in enumerate(order)}
     if unseen := [level for level in present_levels(values) if fold(level) not in places]:
         raise ValueError(f"{name} has the level {listing(unseen)}, not among {listing(order)}.")
     codes = np.array([*(places.get(fold(level), -1) for level in values.categories), -1])

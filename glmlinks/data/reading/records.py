@@ -110,7 +110,7 @@ class Records:
         counts = np.ones(self.size) * self.options.get("freq_weights", 1.0)
         counts = counts * self.options.get("trials", 1.0)
         absent = self.incomplete(variables)
-        return counts if absent is None else counts * ~absent
+        return counts if absent is None else np.where(absent, 0.0, counts)
 
 
 def gather(
