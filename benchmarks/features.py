@@ -4,6 +4,7 @@ import pickle
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -86,7 +87,9 @@ class Case:
     def fresh(self):
         """The fit without anything that it has remembered."""
         fit = self.fit
-        return type(fit)(fit.model, fit._estimate, fit._settings, {"covariance": fit._covariance})
+        return type(fit)(
+            fit.model, replace(fit.inference, record={"covariance": fit.inference.errors})
+        )
 
     def their_fresh(self):
         self.theirs._cache.clear()

@@ -15,7 +15,7 @@ from glmlinks.models.heteroskedastic import HeteroskedasticModel
 from glmlinks.models.linear import LinearProbabilityModel
 from glmlinks.models.multivariate import MultivariateProbit
 from glmlinks.models.random_intercept import RandomInterceptModel
-from glmlinks.models.results import Results
+from glmlinks.results import Results
 from glmlinks.storage.codec import restore
 
 load = Results.load

@@ -14,6 +14,7 @@ from glmlinks.bayes import diagnostics
 from glmlinks.bayes.density import Density
 from glmlinks.data.sample import Sample
 from glmlinks.inference.summary import Section, Summarized, Summary
+from glmlinks.models.intercept_predictions import integral_at
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import add
 from glmlinks.numerics.progress import progress_bar
@@ -68,12 +69,13 @@ class Dic(Summarized):
             ("pD", self.pd, self.pd_mcse),
         ]
         rows = [[name, f"{value:.2f}", f"{error:.2f}"] for name, value, error in values]
-        notes = ["Conditional on the random intercepts: compare it only with others that are."] * (
-            self.focus == "conditional"
-        )
-        notes += ["pD is negative, so the posterior means are a poor summary. Use loo()."] * (
-            self.pd < 0
-        )
+        notes = []
+        if self.focus == "conditional":
+            notes.append(
+                "Conditional on the random intercepts: compare it only with others that are."
+            )
+        if self.pd < 0:
+            notes.append("pD is negative, so the posterior means are a poor summary. Use loo().")
         return Summary(
             "Deviance information criterion",
             [Section(["", "estimate", "MC error"], rows, "lrr")],
@@ -89,16 +91,16 @@ def batches(values: Array) -> Array:
 
 def marginal_dic(density: Density, thetas: Array, loglikes: Array) -> Dic:
     """With any random intercepts integrated out."""
-    model = density.model
-    means = batches(model._params(thetas)).mean(axis=1)
-    plug_ins = np.array([model._theta(params) for params in (means.mean(axis=0), *means)])
+    parameters = density.problem.parameters
+    means = batches(parameters.reported(thetas)).mean(axis=1)
+    plug_ins = np.array([parameters.theta(params) for params in (means.mean(axis=0), *means)])
 
     def contributions() -> pd.Series:
         used = batches(thetas).reshape(-1, thetas.shape[1])
         values = _pointwise(density, used, lambda logs: logs.mean(axis=0), "Contributions")
         return pd.Series(
             -2 * density.by_unit(values) * density.repeats,
-            model.dataset.unit_index,
+            density.problem.dataset.unit_index,
             name="deviance",
         )
 
@@ -112,13 +114,13 @@ def marginal_dic(density: Density, thetas: Array, loglikes: Array) -> Dic:
 
 def conditional_dic(density: Density, thetas: Array) -> Dic:
     """Given the random intercepts, whose means are taken by quadrature within each draw."""
-    model: Any = density.model
+    problem = density.problem
     grouped = batches(density.inside(thetas))
     centres = np.vstack([grouped.mean(axis=(0, 1)), grouped.mean(axis=1)])
 
     def of_block(block: Sample) -> tuple[Array, Array]:
         def sums(batch: Array) -> tuple[Array, Array]:
-            integral = model._integral(block, batch)
+            integral = integral_at(problem, block, batch)[1]
             logs = [integral.total([term]).sum(axis=0) for term in integral.mean_terms()]
             return np.stack(logs, axis=-1), integral.moments()[0].sum(axis=0)
 
@@ -128,7 +130,7 @@ def conditional_dic(density: Density, thetas: Array) -> Dic:
         logs, intercepts = (
             np.array(parts) / grouped.shape[1] for parts in zip(*totals, strict=True)
         )
-        integral = model._integral(block, centres)
+        integral = integral_at(problem, block, centres)[1]
         at_means = integral.conditional(np.vstack([intercepts.mean(axis=0), intercepts]), 0)
         plugged = integral.total([term.value for term in at_means]) + block.unit_log_combinations()
         return logs + np.reshape(block.unit_log_combinations(), (-1, 1)), plugged
@@ -144,7 +146,7 @@ def conditional_dic(density: Density, thetas: Array) -> Dic:
 
     def contributions() -> Any:
         values = -2 * (density.by_unit(logs.mean(axis=0)).T * density.repeats).T
-        frame = pd.DataFrame(values, model.dataset.unit_index, model.spec.outcome_names)
+        frame = pd.DataFrame(values, density.problem.dataset.unit_index, problem.spec.outcome_names)
         return frame if frame.shape[1] > 1 else frame.iloc[:, 0].rename("deviance")
 
     return Dic(
@@ -171,7 +173,7 @@ class Elpd(Summarized):
     """
 
     def __init__(self, name: str, columns: Array, density: Density) -> None:
-        index = density.model.dataset.unit_index
+        index = density.problem.dataset.unit_index
         self.name, self._repeats = name, np.ones(len(index)) * density.repeats
         self.pointwise = pd.Series(columns[:, 0], index, name="elpd")
         self.pareto_k = (

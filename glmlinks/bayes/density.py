@@ -12,11 +12,10 @@ import numpy as np
 from glmlinks.bayes.priors import LogPrior
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.fitting.maxima import Landscape
-from glmlinks.fitting.problem import Likelihood
-from glmlinks.models.base import Model
+from glmlinks.fitting.problem import Problem
 from glmlinks.numerics import Array
-from glmlinks.numerics.newton import Evaluation, Objective
-from glmlinks.numerics.parallel import add, parallel_map, row_slices
+from glmlinks.numerics.newton import Evaluation, plus
+from glmlinks.numerics.parallel import parallel_map, row_slices
 
 
 class Density:
@@ -28,17 +27,11 @@ class Density:
         Roughly the link evaluations that one parameter vector takes.
     """
 
-    def __init__(self, model: Model, log_prior: LogPrior) -> None:
-        likelihood = model._likelihood()
-        self.model, self.log_prior = model, log_prior
-        self.kernel, self.whole, self.sample = (
-            likelihood.kernel,
-            likelihood.sample,
-            likelihood.sample.collapsed,
-        )
-        self.work = self.sample.size * model.family.cost
-        self.constant = model.dataset.sample.totals.log_combinations
-        self._edges = model._edges
+    def __init__(self, problem: Problem, log_prior: LogPrior) -> None:
+        self.problem, self.log_prior, self.kernel = problem, log_prior, problem.kernel
+        self.whole, self.sample = problem.sample, problem.sample.collapsed
+        self.work = self.sample.size * problem.family.cost
+        self.constant = problem.dataset.sample.totals.log_combinations
 
     def without(self, unit: int) -> Density:
         """The density without one copy of a unit, which is numbered as in `sample`."""
@@ -58,15 +51,9 @@ class Density:
 
     def landscape(self) -> Landscape:
         """The log of likelihood times prior, as the search for its modes sees it."""
-
-        def with_prior(likelihood: Likelihood) -> Objective:
-            return lambda theta, order: Evaluation(
-                *add(likelihood(theta, order), self.log_prior(theta, order))
-            )
-
-        landscape = self.model._landscape(Likelihood(self.kernel, self.sample), {})
-        is_concave = landscape.is_concave and self.log_prior.is_concave
-        return replace(landscape, objective_of=with_prior, is_concave=is_concave)
+        is_concave = self.problem.family.is_concave and self.log_prior.is_concave
+        problem = self.problem.over(self.sample)
+        return Landscape(problem, lambda likelihood: plus(likelihood, self.log_prior), is_concave)
 
     def loglike(self, theta: Array, order: int = 0) -> Evaluation:
         """With binomial coefficients. Past a scalar's edge it no longer changes."""
@@ -80,7 +67,7 @@ class Density:
 
     def inside(self, theta: Array) -> Array:
         """Theta with its scalars held within their edges."""
-        return np.clip(theta, *self._edges)
+        return np.clip(theta, *self.problem.parameters.edges)
 
     def logs(self, thetas: Array, bar: Any = None) -> tuple[Array, Array]:
         """The log-likelihood and the log-density of many thetas; -inf for an invalid one."""
@@ -97,8 +84,10 @@ class Density:
         self, function: Callable[[Array], Any], thetas: Array, rows: int | None = None
     ) -> Iterator[Any]:
         """`function` of a few thetas at a time: as many as keep its arrays in the cache."""
-        work = self.work if rows is None else rows * self.model.family.cost
-        size = max(2**16 * min(self.model.family.cost, 4) // work, 16 // self.model.family.cost, 1)
+        work = self.work if rows is None else rows * self.problem.family.cost
+        size = max(
+            2**16 * min(self.problem.family.cost, 4) // work, 16 // self.problem.family.cost, 1
+        )
         return parallel_map(lambda part: function(thetas[part]), row_slices(len(thetas), size))
 
     def unit_loglikes(self, thetas: Array, block: Sample) -> Array:

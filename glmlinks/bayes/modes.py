@@ -9,7 +9,7 @@ from glmlinks.bayes.density import Density
 from glmlinks.bayes.proposals import Modes
 from glmlinks.fitting.maxima import distinct
 from glmlinks.fitting.search import Controls
-from glmlinks.models.estimation import centred_start, pilot_start
+from glmlinks.fitting.starts import from_logits, without_slopes
 from glmlinks.numerics.linalg import inverse_root
 
 _CONTROLS = Controls(tol=1e-3, maxiter=100)
@@ -20,11 +20,10 @@ _LEAST_SHARE, _MOST_MODES = 1e-6, 8
 def find_modes(density: Density) -> Modes:
     """Those that hold any mass, by the search that a fit makes for its maxima."""
     landscape = density.landscape()
-    model, likelihood = density.model, landscape.likelihood
-    starts = model._starts(centred_start(model, likelihood))
+    starts = without_slopes(landscape.problem)
     if not landscape.is_concave:
         # A prior with heavy tails can have one mode of its own, and one where the data are.
-        starts += model._starts(pilot_start(model, likelihood))[:1]
+        starts += from_logits(landscape.problem)[:1]
     peaks = distinct(landscape.climb(start, _CONTROLS) for start in starts)
     maxima = [peak.maximum for peak in landscape.explore(peaks, _CONTROLS)]
     if not np.isfinite(maxima[0].hessian).all():

@@ -15,19 +15,23 @@ from glmlinks.bayes import criteria, diagnostics, evidence
 from glmlinks.bayes.density import Density
 from glmlinks.bayes.priors import LogPrior, Prior, standard_scores
 from glmlinks.bayes.proposals import Modes
-from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import check_choice, check_fraction
+from glmlinks.effects.fitted_values import predictor_of
 from glmlinks.effects.predictor import Predictor
+from glmlinks.effects.queries import Subject
 from glmlinks.effects.reports import Reports
-from glmlinks.fitting.search import Estimate
+from glmlinks.fitting.fit import Fit
+from glmlinks.fitting.standardized import Standardized
 from glmlinks.inference import summary as tables
+from glmlinks.inference.fitted import remembered
 from glmlinks.inference.summary import Section, Summary
+from glmlinks.inference.tables import data_notes, parameter_rows
 from glmlinks.inference.uncertainty import LOG, Scale
 from glmlinks.models.base import Model
 from glmlinks.models.random_intercept import RandomInterceptModel
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
-from glmlinks.storage.codec import Saved, recorded
+from glmlinks.storage.codec import Saved
 
 _REPORT_DRAWS = 4000
 
@@ -76,12 +80,8 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         record: dict[str, Any],
     ) -> None:
         self.model, self.prior, self.converged = model, prior, record["converged"]
-        self._thetas, self._loglikes, self._densities, self._record = (
-            thetas,
-            loglikes,
-            densities,
-            record,
-        )
+        self._thetas, self._loglikes, self._densities = thetas, loglikes, densities
+        self.record, self._parameters = record, model.problem.parameters
         self._flat = thetas.reshape(-1, model.nparams)
 
     @functools.cached_property
@@ -90,7 +90,7 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         index = pd.MultiIndex.from_product(
             map(range, self._loglikes.shape), names=["chain", "draw"]
         )
-        return pd.DataFrame(self.model._params(self._flat), index, self.model.param_names)
+        return pd.DataFrame(self._parameters.reported(self._flat), index, self.model.param_names)
 
     @property
     def params(self) -> pd.Series:
@@ -98,9 +98,15 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         return self.draws.mean()
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Each parameter's mean, sd, equal-tailed interval, Monte Carlo error, ESS and R-hat."""
+        """Each parameter's mean, sd, equal-tailed interval, Monte Carlo error, ESS and R-hat.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the level of the intervals.
+        """
         check_fraction("alpha", alpha)
-        values = self.model._params(self._thetas)
+        values = self._parameters.reported(self._thetas)
         flat = values.reshape(-1, values.shape[2])
         ends = np.quantile(flat, [alpha / 2, 1 - alpha / 2], axis=0)
         error = diagnostics.mean_error(values.transpose(2, 0, 1))
@@ -111,7 +117,13 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         return pd.DataFrame(columns, self.model.param_names, names)
 
     def summary(self, alpha: float = 0.05) -> Summary:
-        """The printable form of `summary_frame`, with the prior and the state of the chains."""
+        """The printable form of `summary_frame`, with the prior and the state of the chains.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the level of the intervals.
+        """
         model, (chains, count), frame = self.model, self._loglikes.shape, self.summary_frame(alpha)
         show = tables.row_format(frame["sd"])
         cells = [
@@ -123,7 +135,11 @@ class Posterior(Reports, Saved, stored_as="posterior"):
             ]
             for row in frame.to_numpy()
         ]
-        left = [*model._outcome_facts(), *model._facts(), ("Sampler", self._record["sampler"])]
+        left = [
+            *model.family.outcome_facts(model.spec),
+            *model.family.facts(),
+            ("Sampler", self.record["sampler"]),
+        ]
         right = [
             ("Observations", f"{self.nobs:,}"),
             ("Chains", str(chains)),
@@ -131,15 +147,15 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         ]
         right.append(("Converged", "yes" if self.converged else "NO"))
         header = ["", "mean", "sd", *tables.interval_header(alpha), "MC err", "ESS", "R-hat"]
-        notes = [self._failure_note] * (not self.converged)
+        notes = [] if self.converged else [self.failure_note]
         notes += [
-            self._record["prior"],
+            self.record["prior"],
             "ESS is the lesser of the bulk's and the tails'.",
-            *model._data_notes(),
+            *data_notes(model.dataset),
         ]
         sections = [
             Section.of_facts(left, right),
-            Section(header, model._table_rows(cells), "lrrrrrrr"),
+            Section(header, parameter_rows(model.problem, cells), "lrrrrrrr"),
         ]
         return Summary(f"{model.title}: posterior", sections, notes)
 
@@ -170,7 +186,7 @@ class Posterior(Reports, Saved, stored_as="posterior"):
     @serial_blas
     def loo(self) -> criteria.Elpd:
         """Leave-one-out cross-validation by Pareto smoothing, with groups left out whole."""
-        rng = np.random.default_rng(self._record["seed"])
+        rng = np.random.default_rng(self.record["seed"])
         return criteria.loo(
             self._density, self._flat, lambda density: evidence.afresh(density, rng)
         )
@@ -191,8 +207,8 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         check_choice("method", method, ["bridge", "laplace-metropolis"])
         if method == "laplace-metropolis":
             return evidence.laplace_metropolis(self._density, self._thetas)
-        rng = np.random.default_rng(self._record["seed"])
-        modes = Modes(*self._record["modes"]) if "modes" in self._record else None
+        rng = np.random.default_rng(self.record["seed"])
+        modes = Modes(*self.record["modes"]) if "modes" in self.record else None
         return evidence.bridge(self._density, self._thetas, self._densities, modes, rng)
 
     def plot(self, params: str | Sequence[str] | None = None) -> Any:
@@ -249,8 +265,8 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         return f"<Posterior of {repr(self.model)[1:-1]}; see summary()>"
 
     @property
-    def _dataset(self) -> Dataset:  # type: ignore[override]
-        return self.model.dataset
+    def _subject(self) -> Subject:
+        return Subject(self.model.dataset, self._predictor, self._uncertainty)
 
     def _predictor(self, which: Any = "mean", given: Any = None) -> Predictor:
         if which == "conditional":
@@ -258,43 +274,49 @@ class Posterior(Reports, Saved, stored_as="posterior"):
                 "A posterior's intercepts are integrated out, so it gives population averages. "
                 "For a group's own probabilities, use the fit's predict(which='conditional')."
             )
-        return self.model._predictor(Estimate.at(self._flat[0]), which, given)
+        return predictor_of(Fit.at(self.model.problem, self._flat[0]), which, given)
 
     @functools.cached_property
     def _uncertainty(self) -> OverDraws:
-        thetas = np.clip(self._flat[:: -(-len(self._flat) // _REPORT_DRAWS)], *self.model._edges)
+        thetas = np.clip(
+            self._flat[:: -(-len(self._flat) // _REPORT_DRAWS)], *self._parameters.edges
+        )
         notes = [
             f"Posterior means (of ratios, medians), sds and equal-tailed intervals, "
             f"from {len(thetas):,} draws."
         ]
         return OverDraws(
-            thetas @ self.model.coordinates.basis.T,
-            notes + [self._failure_note] * (not self.converged),
+            thetas @ self._parameters.basis.T,
+            notes + ([] if self.converged else [self.failure_note]),
         )
 
     @functools.cached_property
     def _density(self) -> Density:
-        default = self._record.get("default_prior")
+        default = self.record.get("default_prior")
         if default is None and self.prior.coef is None:
             # Format 1 did not store the default prior, which went by means and sds alone.
-            default = standard_scores(self.model, self.model._standardized)
-        return Density(self.model, LogPrior(self.prior, self.model, default))
+            default = standard_scores(self.model.problem, Standardized.of(self.model.problem))
+        return Density(self.model.problem, LogPrior(self.prior, self.model.problem, default))
 
     @functools.cached_property
     def _convergence(self) -> Array:
-        return diagnostics.convergence(self.model._params(self._thetas))
+        return diagnostics.convergence(self._parameters.reported(self._thetas))
 
-    @recorded
+    @property
+    @remembered("nobs")
     def nobs(self) -> int:
         """The rows used, times their frequency weights."""
         return self.model.nobs
 
-    @recorded
-    def _fingerprint(self) -> tuple[int, ...]:
-        return self._dataset.fingerprint()
+    @property
+    @remembered("fingerprint")
+    def fingerprint(self) -> tuple[int, ...]:
+        """A key of the rows and responses, which is equal for posteriors that can be compared."""
+        return self.model.dataset.fingerprint()
 
     @property
-    def _failure_note(self) -> str:
+    def failure_note(self) -> str:
+        """How far the chains are from converged."""
         bulk, tail, r_hat = self._convergence.T
         return (
             f"The chains have not converged: the worst R-hat is {r_hat.max():.3f} (under "
@@ -305,13 +327,15 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         )
 
     def _record_all(self) -> None:
-        self.nobs, self._fingerprint  # noqa: B018
+        self.nobs, self.fingerprint  # noqa: B018
 
-    def _state(self) -> dict[str, Any]:
+    def stored_state(self) -> dict[str, Any]:
+        """See `Storable`."""
         draws = {"thetas": self._thetas, "loglikes": self._loglikes, "densities": self._densities}
-        return {"model": self.model, "prior": self.prior, **draws, "record": self._record}
+        return {"model": self.model, "prior": self.prior, **draws, "record": self.record}
 
     @classmethod
-    def _from_state(cls, **state: Any) -> Posterior:
+    def from_state(cls, state: dict[str, Any]) -> Posterior:
+        """See `Storable`."""
         keys = ("model", "prior", "thetas", "loglikes", "densities", "record")
         return cls(*(state[key] for key in keys))

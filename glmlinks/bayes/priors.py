@@ -12,10 +12,10 @@ from scipy import special
 from scipy.linalg import block_diag
 
 from glmlinks.data.sample import Sample
-from glmlinks.inference.labels import by_label
+from glmlinks.fitting.parameters import ScalarBlock, by_label
+from glmlinks.fitting.problem import Problem
+from glmlinks.fitting.standardized import Standardized, observed
 from glmlinks.links import distribution_name
-from glmlinks.models.base import Model
-from glmlinks.models.standardized import Standardized, observed
 from glmlinks.numerics import Array, student
 from glmlinks.numerics.linalg import stack_triangles, triangle
 from glmlinks.numerics.newton import Evaluation
@@ -86,11 +86,14 @@ class Prior(Storable, stored_as="prior"):
         options = {key: align(values) for key, values in self.coef.kwds.items()}
         return replace(self, coef=self.coef.dist(*map(align, self.coef.args), **options))
 
-    def _state(self) -> dict[str, Any]:
+    def stored_state(self) -> dict[str, Any]:
+        """See `Storable`."""
         return {"coef": self.coef, "precision": self.precision}
 
     def __repr__(self) -> str:
-        given = (f"{k}={distribution_name(v)}" for k, v in self._state().items() if v is not None)
+        given = (
+            f"{k}={distribution_name(v)}" for k, v in self.stored_state().items() if v is not None
+        )
         return f"Prior({', '.join(given)})"
 
 
@@ -103,22 +106,27 @@ class LogPrior:
         The coefficients' rows of `matrix` and `shift` under the default prior; else empty.
     """
 
-    def __init__(self, prior: Prior, model: Model, default: list[Array] | None = None) -> None:
-        self.prior, self.scalars = prior, model.family.scalars
-        self.count, self.width = model.coordinates.coefficients, model.family.links[0].width
-        self.matrix, self.shift = model.coordinates.basis.copy(), np.zeros(model.nparams)
+    def __init__(self, prior: Prior, problem: Problem, default: list[Array] | None = None) -> None:
+        self.prior, self.scalars, self.blocks = (
+            prior,
+            problem.parameters.scalars,
+            problem.parameters.blocks,
+        )
+        self.count, self.width = problem.parameters.coefficients, problem.family.links[0].width
+        self.matrix, self.shift = problem.parameters.basis.copy(), np.zeros(problem.parameters.size)
         self.default = []
         if prior.coef is None:
-            self.default = default or standard_scores(model, model._typical)
+            self.default = default or standard_scores(
+                problem, Standardized.of(problem, by_bulk=True)
+            )
             self.matrix[: self.count], self.shift[: self.count] = self.default
         elif np.size(prior.coef.median()) not in (1, self.count):
             raise ValueError(
                 f"The prior's arrays need an entry for each of the {self.count} coefficients."
             )
         self.constant = np.linalg.slogdet(self.matrix)[1]
-        if len(self.scalars) > 1:
-            self.constant -= _log_share_positive_definite(len(model.family.links))
-        self.steps = np.full(model.nparams, 1e-4)
+        self.constant -= sum(block.log_valid_share for block in self.blocks)
+        self.steps = np.full(problem.parameters.size, 1e-4)
         if prior.coef is not None:
             self.steps[: self.count] *= prior.coef.ppf(0.75) - prior.coef.ppf(0.25)
 
@@ -153,9 +161,7 @@ class LogPrior:
             "means, and for each slope times its column's range (if it has two values) or two "
             "sd, made wider for correlated or skewed columns"
         )
-        return (
-            "; ".join([f"Prior: {text}", *dict.fromkeys(map(self._describe, self.scalars))]) + "."
-        )
+        return "; ".join([f"Prior: {text}", *dict.fromkeys(map(self._describe, self.blocks))]) + "."
 
     def _densities(self, z: Array) -> Array:
         logs, coefficients = np.empty_like(z), z[..., : self.count]
@@ -163,7 +169,7 @@ class LogPrior:
         logs[..., : self.count] = (
             student.log_density(coefficients, np.inf) if coef is None else coef.logpdf(coefficients)
         )
-        for i, scalar in enumerate(self.scalars, self.count):
+        for i, scalar in self.scalars.items():
             logs[..., i] = self._scalar_density(scalar, z[..., i])
         return logs
 
@@ -181,27 +187,23 @@ class LogPrior:
             - math.log(_THETA_SCALE)
         )
 
-    def _describe(self, scalar: Scalar) -> str:
+    def _describe(self, block: ScalarBlock) -> str:
+        scalar = block.scalars[0]
         if scalar.is_spread and self.prior.precision is not None:
-            return f"1/sigma^2 {distribution_name(self.prior.precision)}"
+            return f"1/{scalar.name}^2 {distribution_name(self.prior.precision)}"
         if scalar.is_spread:
-            return f"sigma half-t3 with scale {_SIGMA_SCALE * self.width:.3g}"
+            return f"{scalar.name} half-t3 with scale {_SIGMA_SCALE * self.width:.3g}"
         if np.isfinite(_span(scalar)):
-            return (
-                f"{scalar.name} uniform"
-                if len(self.scalars) == 1
-                else "the correlation matrix uniform"
-            )
-        function = "log" if scalar.transform.natural(0.0) == 1 else "asinh"
-        return f"{function}({scalar.name}) logistic with scale {_THETA_SCALE}"
+            return f"{block.name} jointly uniform" if block.name else f"{scalar.name} uniform"
+        return f"{scalar.transform.name}({scalar.name}) logistic with scale {_THETA_SCALE}"
 
 
-def standard_scores(model: Model, units: Standardized) -> list[Array]:
+def standard_scores(problem: Problem, units: Standardized) -> list[Array]:
     """The matrix and shift that take theta to coefficients that are standard normal a priori."""
     deviations = np.where(units.is_scale, _SCALE_EQUATION_SD, _COEFFICIENT_SD * units.widths)
     blocks = []
-    for i, slot in enumerate(model.coordinates.slots):
-        blocks.append(_decorrelation(model.dataset.sample, i, units, slot))
+    for i, slot in enumerate(problem.parameters.slots[: len(problem.spec.equations)]):
+        blocks.append(_decorrelation(problem.dataset.sample, i, units, slot))
         # A skewed column's bulk can lie far from where the outcome changes.
         if units.is_skewed[slot].any():
             deviations[slot] *= np.where(units.is_intercept[slot], _SKEWED_INTERCEPT, 1)
@@ -233,9 +235,3 @@ def _decorrelation(sample: Sample, equation: int, units: Standardized, slot: sli
 
 def _span(scalar: Scalar) -> float:
     return float(scalar.transform.natural(np.inf) - scalar.transform.natural(-np.inf))
-
-
-def _log_share_positive_definite(size: int) -> float:
-    """The share of the cube that correlation matrices fill (Lewandowski and others, 2009)."""
-    k = np.arange(1, size)
-    return float(np.sum(k * ((k - 1) * math.log(2) + special.betaln((k + 1) / 2, (k + 1) / 2))))

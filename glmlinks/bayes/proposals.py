@@ -64,7 +64,7 @@ class Mixture:
         for _ in range(20 if count > 1 else 0):
             logs, distances = cls(
                 shares, centres, np.linalg.cholesky(covariances), np.full(count, df)
-            )._components(points)
+            ).components(points)
             owned = special.softmax(logs, axis=0) * weights
             pulls = owned * (df + size) / (df + distances)
             shares = (owned.sum(axis=1) + 1e-3) / (1 + count * 1e-3)
@@ -88,11 +88,12 @@ class Mixture:
 
     def log_density(self, points: Array) -> Array:
         """The normalised log-density."""
-        logs = self._components(points)[0]
+        logs = self.components(points)[0]
         top = logs.max(axis=0)
         return top + np.log(np.exp(logs - top).sum(axis=0))
 
-    def _components(self, points: Array) -> tuple[Array, Array]:
+    def components(self, points: Array) -> tuple[Array, Array]:
+        """Each component's weighted log-density, and its squared distances from the points."""
         size, dfs = points.shape[1], self.dfs[:, None]
         white = np.linalg.inv(self.factors) @ (
             np.ascontiguousarray(points.T) - self.centres[:, :, None]

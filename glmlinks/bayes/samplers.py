@@ -30,7 +30,7 @@ class Independence:
     ----------
     efficiency : float
         Of the mixture as an importance sampler, when it was fitted.
-    pilot : ndarray
+    rough_draws : ndarray
         A few hundred rough draws, from that fitting.
     """
 
@@ -38,7 +38,7 @@ class Independence:
 
     def __init__(self, density: Density, modes: Modes, rng: np.random.Generator, bar: Any) -> None:
         self.density, self.modes, self.rng, self.bar = density, modes, rng, bar
-        self.efficiency, self.pilot, self.state = 0.0, modes.centres[:1], None
+        self.efficiency, self.rough_draws, self.state = 0.0, modes.centres[:1], None
         size, mixture = modes.centres.shape[1], modes.first_guess()
         count = int(np.clip(2e7 / density.work, 40 * size + 200, 4000))
         for attempt in range(7):
@@ -51,7 +51,7 @@ class Independence:
             weights = _tempered(log_weights, 8 * size / len(points))
             if found > previous:
                 self.mixture, self.efficiency = mixture, found
-                self.pilot = points[rng.choice(len(points), 400, p=weights / weights.sum())]
+                self.rough_draws = points[rng.choice(len(points), 400, p=weights / weights.sum())]
             is_hopeless = size > 20 and attempt > 0 and found < 0.05
             if found > 0.75 or (attempt > 1 and 0.4 < found < 1.15 * previous) or is_hopeless:
                 break

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
@@ -14,8 +14,10 @@ from glmlinks.bayes.posterior import Posterior
 from glmlinks.bayes.priors import LogPrior, Prior
 from glmlinks.bayes.samplers import Draws, Hamiltonian, Independence
 from glmlinks.data.messages import warn
+from glmlinks.fitting.problem import Problem
 from glmlinks.models.base import Model
 from glmlinks.models.detection import model_of
+from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
 from glmlinks.numerics.progress import progress_bar
 
@@ -77,18 +79,18 @@ def sample(
     cap = max_draws or draws or DEFAULT_MAX_DRAWS
     rng = np.random.default_rng(seed)
     with progress_bar("Sampling", "draws", enabled=progress) as bar:
-        model = model._accurate_at(None)
-        log_prior = LogPrior(prior, model)
-        modes = find_modes(Density(model, log_prior))
-        sampler: Any = Independence(Density(model, log_prior), modes, rng, bar)
-        pilot, model = sampler.pilot, model._accurate_at(sampler.pilot)
-        density = sampler.density = Density(model, log_prior)
+        model = _tuned(model, None)
+        log_prior = LogPrior(prior, model.problem)
+        modes = find_modes(Density(model.problem, log_prior))
+        sampler: Any = Independence(Density(model.problem, log_prior), modes, rng, bar)
+        rough_draws, model = sampler.rough_draws, _tuned(model, sampler.rough_draws)
+        density = sampler.density = Density(model.problem, log_prior)
         found = None
         if sampler.efficiency >= _LEAST_MIXTURE_EFFICIENCY:
             count = min(draws or int(np.clip(1e7 / density.work, 1000, 10_000)), cap)
             found = _run_without_sticking(sampler, chains, count)
         if found is None:
-            starts = pilot[rng.integers(len(pilot), size=chains)]
+            starts = rough_draws[rng.integers(len(rough_draws), size=chains)]
             # Chains that start in different modes, and stay there, show it in R-hat.
             if len(heavy := modes.centres[modes.shares > 0.01][:chains]) > 1:
                 starts[: len(heavy)] = heavy
@@ -103,13 +105,27 @@ def sample(
         record["modes"] = [modes.shares, modes.centres, modes.covariances]
     posterior = Posterior(model, prior, found.thetas, found.loglikes, found.densities, record)
     if not converged:
-        warn(posterior._failure_note, ConvergenceWarning)
+        warn(posterior.failure_note, ConvergenceWarning)
     return posterior
 
 
+@runtime_checkable
+class Approximated(Protocol):
+    """A family whose likelihood is integrated or simulated."""
+
+    def tuning_for_posterior(self, problem: Problem, thetas: Array | None) -> dict[str, Any]:
+        """Its model's options for a posterior around `thetas`; for None, a first guess."""
+
+
+def _tuned(model: Model, thetas: Array | None) -> Model:
+    if isinstance(model.family, Approximated):
+        return model.clone(**model.family.tuning_for_posterior(model.problem, thetas))
+    return model
+
+
 def _check(model: Model, prior: Any, draws: Any, max_draws: Any, chains: Any) -> None:
-    if model._no_likelihood:
-        raise ValueError(f"{model._no_likelihood} So it has no posterior; use BinomialModel.")
+    if model.family.no_likelihood:
+        raise ValueError(f"{model.family.no_likelihood} So it has no posterior; use BinomialModel.")
     if "sampling_weights" in model.spec.option_columns:
         raise ValueError("With sampling weights there is no true likelihood, and so no posterior.")
     if not isinstance(prior, Prior):

@@ -10,8 +10,8 @@ import pandas as pd
 
 from glmlinks.data.sample import Sample
 from glmlinks.inference.hypotheses import HypothesisTest
-from glmlinks.models.results import Results
 from glmlinks.numerics import linalg
+from glmlinks.results import Results
 
 
 def compare(results: Mapping[str, Results] | Sequence[Results]) -> pd.DataFrame:
@@ -31,10 +31,10 @@ def compare(results: Mapping[str, Results] | Sequence[Results]) -> pd.DataFrame:
     fits = named(results, Results)
     require_same_data(fits)
     for name, fit in fits.items():
-        if fit.model._no_likelihood or np.isnan(fit.aic):
+        if fit.model.family.no_likelihood or np.isnan(fit.aic):
             raise ValueError(f"{name!r} has no binomial likelihood, so criteria cannot compare it.")
     table = pd.DataFrame(
-        [[fit.llf, fit._parameter_count, fit.aic, fit.bic] for fit in fits.values()],
+        [[fit.llf, fit.inference.parameter_count, fit.aic, fit.bic] for fit in fits.values()],
         list(fits),
         ["llf", "n_params", "aic", "bic"],
     )
@@ -65,8 +65,8 @@ def lrtest(small: Results, large: Results) -> HypothesisTest:
     require_same_data(fits)
     small, large = sorted(fits.values(), key=lambda fit: fit.model.nparams)
     for fit in (small, large):
-        fit._require_likelihood("likelihood-ratio test")
-        if fit._penalty:
+        fit.inference.require_likelihood("likelihood-ratio test")
+        if fit.fit.estimator.is_penalised:
             raise ValueError(
                 "Penalties differ between models. Use the larger fit's lr_test method."
             )
@@ -75,14 +75,14 @@ def lrtest(small: Results, large: Results) -> HypothesisTest:
     df = large.model.nparams - small.model.nparams
     if reason := _why_not_nested(small, large):
         raise ValueError(f"The models are not nested: {reason}. Compare them with gl.compare.")
-    large._warn_if_clustered()
-    own = large.model._own_hypothesis()
-    on_boundary = own is not None and own.on_boundary and not small.model.k_extra
-    drop = 2 * (large._loglike - small._loglike) / large.scale
+    large.inference.warn_if_clustered()
+    added = large.model.family.scalars[small.model.k_extra :]
+    on_boundary = any(scalar.null in scalar.edges for scalar in added)
+    drop = 2 * (large.inference.loglike - small.inference.loglike) / large.scale
     if drop < -0.01:
         raise ValueError("The larger model fits worse, so it does not nest the smaller one.")
     return HypothesisTest.of(
-        "Likelihood-ratio test", drop, df, large._lr_df, on_boundary=on_boundary
+        "Likelihood-ratio test", drop, df, large.inference.lr_df, on_boundary=on_boundary
     )
 
 
@@ -103,10 +103,10 @@ def require_same_data(fits: Mapping[str, Any]) -> None:
     """Refuse fits whose likelihoods are of different things."""
     (first, reference), *others = fits.items()
     for name, fit in others:
-        if any(a != b for a, b in zip(fit._fingerprint, reference._fingerprint, strict=False)):
+        if any(a != b for a, b in zip(fit.fingerprint, reference.fingerprint, strict=False)):
             raise ValueError(
                 f"{first!r} and {name!r} were fitted to different rows or responses "
-                f"({reference._fingerprint[0]:,} and {fit._fingerprint[0]:,} rows), so their "
+                f"({reference.fingerprint[0]:,} and {fit.fingerprint[0]:,} rows), so their "
                 "likelihoods do not compare. Drop the rows with missing values first."
             )
 
@@ -115,11 +115,11 @@ def _why_not_nested(small: Results, large: Results) -> str:
     ours, theirs = small.model, large.model
     if ours.nparams == theirs.nparams:
         return "they have the same number of parameters"
-    if ours.link != theirs.link or ours._no_likelihood != theirs._no_likelihood:
+    if ours.link != theirs.link:
         return "their links differ"
     if ours.spec.observation != theirs.spec.observation:
         return "they observe the outcomes in different ways"
-    if ours.k_extra and not theirs._extends(ours):
+    if ours.k_extra and not theirs.family.nests(ours.family):
         return "their kinds of dependence differ"
     if len(ours.spec.equations) > len(theirs.spec.equations):
         return "their equations differ"

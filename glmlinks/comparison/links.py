@@ -13,16 +13,20 @@ from scipy import stats
 from glmlinks.comparison import splits as splitting
 from glmlinks.comparison.criteria import compare
 from glmlinks.data.messages import check_choice, check_fraction, listing
-from glmlinks.fitting.search import Controls
+from glmlinks.diagnostics import goodness
+from glmlinks.fitting.estimators import MaximumLikelihood
+from glmlinks.fitting.fit import Estimator
 from glmlinks.fitting.separation import SeparationWarning
+from glmlinks.fitting.standardized import Standardized
+from glmlinks.inference.covariance import Covariance
 from glmlinks.inference.summary import Section, Summarized, Summary
+from glmlinks.inference.tables import data_notes
 from glmlinks.links import resolve
 from glmlinks.models.base import Model
 from glmlinks.models.bivariate import BivariateModel
 from glmlinks.models.detection import model_of
-from glmlinks.models.results import Results
-from glmlinks.models.settings import Settings
 from glmlinks.numerics import Array
+from glmlinks.results import Results
 
 #: The verdict's rule: this much AIC, or this many standard errors in an effect or a test error.
 _AIC_GAP, _EFFECT_GAP, _ERROR_GAP = 10, 1, 2
@@ -88,17 +92,18 @@ def compare_links(
         raise ValueError(f"splits must be 0, or a whole number of at least 2, not {splits!r}.")
 
     models = {name: model.clone(link=link) for name, link in zip(names, links, strict=True)}
-    population = splitting.Population.of(model, test_size) if splits else None
-    settings, penalty = (
-        (given._settings, given._penalty) if isinstance(given, Results) else (Settings(), {})
+    covariance = Covariance()
+    estimator: Estimator = MaximumLikelihood()
+    if isinstance(given, Results):
+        covariance, estimator = given.inference.covariance, given.fit.estimator
+    population = splitting.Population.of(model, test_size, covariance) if splits else None
+    fits = _fit_all(models, covariance, estimator)
+    if population is None:
+        return LinkComparison(fits, reference)
+    measures = splitting.run(
+        [fit.fit for fit in fits.values()], population, int(splits), seed, progress
     )
-    comparison = LinkComparison(_fit_all(models, settings, penalty), reference)
-    if population is not None:
-        measures = splitting.run(
-            comparison.results, population, int(splits), seed, progress, penalty
-        )
-        comparison._add_splits(measures, population.held_out / population.counts.sum())
-    return comparison
+    return LinkComparison(fits, reference, measures, population.held_out / population.counts.sum())
 
 
 def require_link(given: Any) -> Model:
@@ -116,13 +121,13 @@ def require_link(given: Any) -> Model:
 
 
 def _fit_all(
-    models: Mapping[str, Model], settings: Settings, penalty: dict[str, Any]
+    models: Mapping[str, Model], covariance: Covariance, estimator: Estimator
 ) -> dict[str, Results]:
     """Fit models of the same data, with one warning if those are separated."""
     fits = {}
     with warnings.catch_warnings():
         for name, model in models.items():
-            fits[name] = model._fitted(settings, Controls(), penalty)
+            fits[name] = model.results_class.of(model, estimator.fit(model.problem), covariance)
             warnings.simplefilter("ignore", SeparationWarning)
     return fits
 
@@ -154,15 +159,27 @@ class LinkComparison(Summarized):
         The splits that needed the weak penalty.
     """
 
-    def __init__(self, results: Mapping[str, Results], reference: str) -> None:
+    def __init__(
+        self,
+        results: Mapping[str, Results],
+        reference: str,
+        measures: Array | None = None,
+        test_share: float = 0.0,
+    ) -> None:
         self.results, self.reference = dict(results), reference
         self.table = compare(self.results)
         self.coef_ratios, self.structure = self._structure()
         self.disagreement, self.max_gap = self._concordance()
         self.effects, self.effect_errors = self._effects()
-        self._measures: dict[str, pd.DataFrame] = {}
-        self.test_error = self.log_loss = self.split_aic = self.split_bic = None
-        self.penalized_splits, self._test_share = 0, 0.0
+        self._measures, self._test_share = dict[str, pd.DataFrame](), test_share
+        if measures is not None:
+            index = pd.RangeIndex(len(measures), name="split")
+            for name, values in zip(splitting.MEASURES, measures.transpose(2, 0, 1), strict=True):
+                self._measures[name] = pd.DataFrame(values, index, list(self.results))
+        self.test_error, self.log_loss, self.split_aic, self.split_bic, penalized, _ = map(
+            self._measures.get, splitting.MEASURES
+        )
+        self.penalized_splits = 0 if penalized is None else int(penalized.any(axis=1).sum())
 
     @property
     def best(self) -> str:
@@ -227,9 +244,9 @@ class LinkComparison(Summarized):
         rule = (
             f"Rule: it matters if some link's AIC is over {_AIC_GAP} above the best, or some "
             f"average effect differs from the best link's by over {_EFFECT_GAP} standard error"
-            + f", or some test error differs from {self.reference}'s by over {_ERROR_GAP}"
-            * bool(self._measures)
         )
+        if self._measures:
+            rule += f", or some test error differs from {self.reference}'s by over {_ERROR_GAP}"
         return " ".join([opening, *(text for _, text in self._findings()), rule + "."])
 
     def summary(self) -> Summary:
@@ -250,11 +267,11 @@ class LinkComparison(Summarized):
             Section.of_frame(structure.T, "Standardised slopes"),
             Section.of_frame(self.disagreement, "Classified differently"),
             Section.of_frame(self.max_gap, "Largest gap in probability"),
-            *[Section.of_frame(effects, "Average effect")] * bool(len(effects)),
+            *([Section.of_frame(effects, "Average effect")] if len(effects) else []),
         ]
         model = self.results[self.reference].model
         notes = [
-            f"{name}: {fit.model._facts()[0][1]} margins with the {fit.model.copula} copula."
+            f"{name}: {fit.model.family.facts()[0][1]} margins with the {fit.model.copula} copula."
             for name, fit in self.results.items()
             if isinstance(fit.model, BivariateModel)
         ]
@@ -287,7 +304,7 @@ class LinkComparison(Summarized):
         return Summary(
             f"Comparison of links: {model.title.lower()}",
             sections,
-            [*notes, *model._data_notes(), self.verdict],
+            [*notes, *data_notes(model.dataset), self.verdict],
         )
 
     def plot(self) -> Any:
@@ -319,7 +336,7 @@ class LinkComparison(Summarized):
             )
         ax.set(
             xlabel=f"Index on the {self.reference} scale",
-            ylabel="Probability" + f" - {self.reference}'s" * difference,
+            ylabel="Probability" + (f" - {self.reference}'s" if difference else ""),
         )
         if not difference:
             ax.legend(frameon=False, fontsize="small")
@@ -351,27 +368,11 @@ class LinkComparison(Summarized):
             raise ValueError("No splits were run. Call compare_links with splits=, such as 100.")
         return self._measures[measure]
 
-    def _add_splits(self, measures: Array, test_share: float) -> None:
-        index = pd.RangeIndex(len(measures), name="split")
-        # A fit that did not converge has no test error, and the links are compared split by split.
-        measures[measures[:, :, splitting.MEASURES.index("failed")].any(axis=1), :, :4] = np.nan
-        self._measures = {
-            name: pd.DataFrame(measures[:, :, i], index, list(self.results))
-            for i, name in enumerate(splitting.MEASURES)
-        }
-        self.test_error, self.log_loss, self.split_aic, self.split_bic = list(
-            self._measures.values()
-        )[:4]
-        self.penalized_splits, self._test_share = (
-            int(self._measures["penalized"].any(axis=1).sum()),
-            test_share,
-        )
-
     @np.errstate(all="ignore")
     def _structure(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         base = self.results[self.reference]
-        model, count = base.model, base.model.coordinates.coefficients
-        units, base_link = model._standardized, model.family.links[0]
+        model, count = base.model, base.fit.parameters.coefficients
+        units, base_link = Standardized.of(model.problem), model.family.links[0]
         constant = np.concatenate([equation.design.constant for equation in model.spec.equations])
         theirs = np.asarray(base.params)[:count]
         is_slope = ~units.is_intercept & ~units.is_scale & np.isfinite(theirs)
@@ -390,7 +391,7 @@ class LinkComparison(Summarized):
         return pd.DataFrame(ratios, model.param_names[:count]), pd.DataFrame(structure, columns).T
 
     def _concordance(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        scores = [fit._own_scores for fit in self.results.values()]
+        scores = [goodness.scores(fit.inference) for fit in self.results.values()]
         weights = np.concatenate([scored.trials * scored.frequency for scored in scores[0]])
         chances = [
             np.concatenate([scored.probability for scored in own])[weights > 0] for own in scores

@@ -13,16 +13,19 @@ from scipy import optimize
 
 from glmlinks.comparison.links import require_link
 from glmlinks.data.messages import check_fraction
-from glmlinks.fitting.search import Controls, Estimate
+from glmlinks.fitting.estimators import MaximumLikelihood
+from glmlinks.fitting.fit import Fit, LinkShape
+from glmlinks.fitting.search import Controls
 from glmlinks.inference import summary as tables
-from glmlinks.inference.hypotheses import HypothesisTest, profile_limit
+from glmlinks.inference.covariance import Covariance
+from glmlinks.inference.hypotheses import HypothesisTest
+from glmlinks.inference.profiles import profile_limit
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.inference.uncertainty import critical_value
 from glmlinks.links import ArandaOrdaz, Link, StudentT
 from glmlinks.models.base import Model
-from glmlinks.models.results import Results
-from glmlinks.models.settings import Settings
 from glmlinks.numerics.parallel import serial_blas
+from glmlinks.results import Results
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,9 @@ def profile_link(model: Model, family: type[Link] = StudentT) -> LinkProfile:
     if not isinstance(family, type) or family not in _AXES:
         raise ValueError("family must be the class gl.links.StudentT or gl.links.ArandaOrdaz.")
     if isinstance(model, Results) and (
-        model._penalty or model._settings.is_sandwich or model._settings.scale
+        model.fit.estimator.is_penalised
+        or not model.inference.trusts_likelihood
+        or model.inference.covariance.scale
     ):
         raise ValueError(
             "A profile trusts the plain likelihood, so it cannot keep this fit's penalty, "
@@ -101,7 +106,7 @@ class LinkProfile(Summarized):
 
     def __init__(self, model: Model, family: type[Link]) -> None:
         self._model, self._family, self._axis = model, family, _AXES[family]
-        self._fits: dict[float, Estimate] = {}
+        self._fits: dict[float, Fit] = {}
         grid = np.unique(
             [*self._axis.end * np.linspace(0, 1, 11) ** 2, *self._axis.nested.values()]
         )
@@ -161,7 +166,7 @@ class LinkProfile(Summarized):
         notes = [
             f"Log-likelihood {self.results.llf:.3f}. The interval is the profile likelihood's. "
             f"The test of {self.tests.index[0]} allows for its lying on the boundary.",
-            self.results._estimate.details["shape"]["note"],
+            self._note,
         ]
         return Summary(f"Profile likelihood of the {self._family.__name__} link", sections, notes)
 
@@ -202,20 +207,20 @@ class LinkProfile(Summarized):
     def _link(self, s: float) -> Link:
         return self._family(self._axis.shape(s))  # type: ignore[call-arg]
 
-    def _fit(self, s: float) -> Estimate:
+    def _fit(self, s: float) -> Fit:
         if (s := float(s)) not in self._fits:
-            model = self._model.clone(link=self._link(s))
-            fits = [model._estimate(Controls())]
-            usable = [t for t, fit in self._fits.items() if not fit.failure]
-            if usable and (fits[0].failure or not model.family.links[0].log_concave):
+            problem, estimator = self._model.clone(link=self._link(s)).problem, MaximumLikelihood()
+            fits = [estimator.fit(problem)]
+            usable = [t for t, fit in self._fits.items() if fit.converged]
+            if usable and not (fits[0].converged and problem.family.links[0].log_concave):
                 nearest = self._fits[min(usable, key=lambda t: abs(t - s))]
-                fits.append(model._estimate(Controls(start=nearest.theta, explores=False)))
-            self._fits[s] = max(fits, key=lambda fit: (not fit.failure, fit.value))
+                fits.append(estimator.fit(problem, Controls(start=nearest.theta, explores=False)))
+            self._fits[s] = max(fits, key=lambda fit: (fit.converged, fit.value))
         return self._fits[s]
 
     def _height(self, s: float) -> float:
         fit = self._fit(s)
-        return -np.inf if fit.failure else fit.value
+        return fit.value if fit.converged else -np.inf
 
     def _neighbours(self) -> tuple[float, float, float]:
         """Two shapes near the best, and its standard error over their distance."""
@@ -235,21 +240,15 @@ class LinkProfile(Summarized):
     def _root_drop(self, s: float) -> float:
         return float(np.sqrt(2 * np.clip(self._height(self._best) - self._height(s), 0, 1e6)))
 
-    def _results(self) -> Any:
+    def _results(self) -> Results:
         """By the partitioned inverse, the covariance gains the estimates' drift with the shape."""
-        best, estimate = self._best, self._fit(self._best)
-        shape: dict[str, Any] = {
-            "note": "The data do not determine the shape: every link fits equally well."
-        }
+        shape = LinkShape("The data do not determine the shape: every link fits equally well.")
         if not self._is_flat:
             low, high, rate = self._neighbours()
-            shape = {
-                "note": f"Errors allow for the estimated {self._axis.name}.",
-                "drift": (self._fit(high).theta - self._fit(low).theta) * rate,
-                "links": [self._link(low), self._link(high)],
-                "rate": rate,
-            }
-        model = self._model.clone(link=self._link(best))
+            drift = (self._fit(high).theta - self._fit(low).theta) * rate
+            note = f"Errors allow for the estimated {self._axis.name}."
+            shape = LinkShape(note, drift, [self._link(low), self._link(high)], rate)
+        self._note, model = shape.note, self._model.clone(link=self._link(self._best))
         return model.results_class.of(
-            model, replace(estimate, details={**estimate.details, "shape": shape}), Settings()
+            model, replace(self._fit(self._best), shape=shape), Covariance()
         )

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from glmlinks.data.dataset import Dataset
 from glmlinks.data.sample import Sample
+from glmlinks.effects.fitted_values import scored
 from glmlinks.fitting import separation
+from glmlinks.fitting.estimators import Ridge
 from glmlinks.fitting.family import SingleIndex
+from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.maxima import Starts
-from glmlinks.fitting.problem import Kernel
+from glmlinks.fitting.problem import Kernel, Problem
 from glmlinks.fitting.search import Controls
+from glmlinks.fitting.standardized import Standardized
+from glmlinks.fitting.starts import carried_over
+from glmlinks.inference.covariance import Covariance
 from glmlinks.links import Logit
 from glmlinks.models.base import Model
-from glmlinks.models.beta_binomial import BetaBinomialModel
-from glmlinks.models.estimation import carried_over
-from glmlinks.models.results import Results
 from glmlinks.numerics import Array, linalg
 from glmlinks.numerics.newton import Maxima, maximize_many
 from glmlinks.numerics.parallel import parallel_map, row_slices
@@ -28,7 +32,7 @@ from glmlinks.numerics.progress import progress_bar
 #: What is measured for each split and link, in this order.
 MEASURES = ("test_error", "log_loss", "aic", "bic", "penalized", "failed")
 #: A normal prior with a standard deviation of 10 logits for each slope, over its column's spread.
-WEAK_PENALTY = {"method": "ridge", "alpha": 0.01, "scaled": True}
+_WEAK_RIDGE = 0.01
 #: A probability that is one half but for the error of its fit predicts a failure, under any link.
 CUTOFF = 0.5 + 1e-6
 _MOST_CELLS_TO_STACK = 30_000
@@ -45,15 +49,17 @@ class Population:
     label: str | None
 
     @classmethod
-    def of(cls, model: Model, test_size: float) -> Population:
+    def of(
+        cls, model: Model, test_size: float, covariance: Covariance = Covariance()
+    ) -> Population:
         """Counts of independent trials become rows of single ones."""
-        sample = model.dataset.sample
+        sample = covariance.labelled(model.dataset).sample
         label = next((name for name in ("cluster", "groups") if name in sample.labels), None)
         if label:
             counts = np.ones(len(sample.labels[label].categories))
         else:
             counts = np.ones(sample.size) if sample.frequency is None else sample.frequency
-            if sample.has_counts and not isinstance(model, BetaBinomialModel):
+            if sample.has_counts and not model.family.has_dependent_trials:
                 cells = np.concatenate([sample.successes[0] * counts, sample.failures[0] * counts])
                 kept = np.flatnonzero(cells)
                 won, counts = (kept < sample.size) * 1.0, cells[kept]
@@ -86,39 +92,36 @@ class Population:
 
 
 def run(
-    fits: Mapping[str, Results],
-    population: Population,
-    splits: int,
-    seed: Any,
-    progress: bool,
-    penalty: dict[str, Any],
+    fits: Sequence[Fit], population: Population, splits: int, seed: Any, progress: bool
 ) -> Array:
-    """`MEASURES` for each split and link, with the user's `penalty` if there is one."""
-    models = {name: fit.model for name, fit in fits.items()}
-    entropy = np.random.default_rng(seed).integers(2**63)
-    seeds, first = np.random.SeedSequence(int(entropy)).spawn(splits), next(iter(models.values()))
-    cells = population.sample.size * first.nparams
-    is_plain = type(first.family) is SingleIndex and not (penalty or population.label)
-    can_stack = is_plain and cells <= _MOST_CELLS_TO_STACK
-    for model in models.values():
-        model._typical  # noqa: B018  (learned from all rows, so that it is the same in every split)
-
-    searches = [_Search.of(fit) if can_stack else None for fit in fits.values()]
+    """`MEASURES` for each split and link, given each link's fit to all rows."""
+    entropy, first = int(np.random.default_rng(seed).integers(2**63)), fits[0]
+    seeds = np.random.SeedSequence(entropy).spawn(splits)
+    is_plain = first.problem.family.is_binomial and not (
+        first.estimator.is_penalised or population.label
+    )
+    can_stack = is_plain and population.sample.size * len(first.theta) <= _MOST_CELLS_TO_STACK
+    searches = [_Search.of(fit) if can_stack else None for fit in fits]
 
     def batch(rows: slice) -> Array:
         tests = np.array([population.draw(seed) for seed in seeds[rows]])
-        found = np.full((len(tests), len(models), len(MEASURES)), np.nan)
+        found = np.full((len(tests), len(fits), len(MEASURES)), np.nan)
         if can_stack:
-            rng = np.random.default_rng([entropy, rows.start])
-            found = _stacked(list(models.values()), searches, population, tests, rng)
+            _stacked(
+                found,
+                fits,
+                searches,
+                population,
+                tests,
+                np.random.default_rng([entropy, rows.start]),
+            )
         for measures, test in zip(found, tests, strict=True):
-            if (open_links := np.isnan(measures[:, 0])).any():
-                chosen = [
-                    model
-                    for model, is_open in zip(models.values(), open_links, strict=True)
-                    if is_open
-                ]
-                measures[open_links] = _one_split(chosen, population, test, penalty)
+            if len(remaining := np.flatnonzero(np.isnan(measures[:, 0]))):
+                measures[remaining] = _one_split(
+                    [fits[i] for i in remaining.tolist()], population, test
+                )
+        # A fit that did not converge has no test error, and the links are compared split by split.
+        found[found[:, :, -1].any(axis=1), :, :4] = np.nan
         return found
 
     size = 2**15 // population.sample.size + 1 if can_stack else 1
@@ -134,39 +137,35 @@ def _criteria(loglike: Any, params: int, trials: float) -> tuple[Any, Any]:
     return -2 * loglike + 2 * params, -2 * loglike + np.log(trials) * params
 
 
-def _one_split(
-    models: list[Model], population: Population, counts: Array, penalty: dict[str, Any]
-) -> list[list[float]]:
+def _one_split(fits: list[Fit], population: Population, counts: Array) -> list[list[float]]:
     train, test = population.part(population.counts - counts), population.part(counts)
-    dataset = replace(models[0].dataset, rows=train)
-    base, rows = models[0].clone(dataset), []
-    needs_penalty = not penalty and (_lacks_a_column(base) or any(p.cone for p in base._pilots))
-    for model in models:
-        fitted, controls = base.clone(**model.options), Controls(tol=1e-5)
-        fitted._typical = model._typical
-        estimate = fitted._estimate(controls, WEAK_PENALTY if needs_penalty else penalty)
-        likelihood = fitted._as_fitted(estimate)._likelihood()
-        confusion = sum(scored.confusion(CUTOFF) for scored in fitted._score(estimate, test))
-        rows.append(
-            [
-                1 - np.trace(confusion) / np.sum(confusion),
-                -replace(likelihood, sample=test)(estimate.theta, 0).value / test.totals.trials,
-                *_criteria(likelihood(estimate.theta, 0).value, model.nparams, train.totals.trials),
-                needs_penalty,
-                bool(estimate.failure),
-            ]
+    dataset, rows = replace(fits[0].problem.dataset, rows=train), []
+    needs_ridge = not fits[0].estimator.is_penalised and (
+        _lacks_a_column(dataset) or bool(separation.cones(dataset))
+    )
+    for whole in fits:
+        estimator = whole.estimator
+        if needs_ridge:
+            # In the units of all rows, so that it is the same in every split.
+            estimator = Ridge(_WEAK_RIDGE, Standardized.of(whole.problem, by_bulk=True))
+        fit = estimator.fit(
+            Problem(dataset, whole.problem.family, whole.parameters), Controls(tol=1e-5)
         )
+        confusion = sum(own.confusion(CUTOFF) for own in scored(fit, test))
+        error = 1 - np.trace(confusion) / np.sum(confusion)
+        loss = -fit.problem.over(test)(fit.theta, 0).value / test.totals.trials
+        criteria = _criteria(fit.problem(fit.theta, 0).value, len(fit.theta), train.totals.trials)
+        rows.append([error, loss, *criteria, needs_ridge, not fit.converged])
     return rows
 
 
-def _lacks_a_column(model: Model) -> bool:
+def _lacks_a_column(dataset: Dataset) -> bool:
     def gram(basis: Array, block: Sample) -> Array:
-        matrix = block.designs[0][block.trials() > 0] @ basis
-        return matrix.T @ matrix
+        return linalg.gram(block.designs[0][block.trials() > 0] @ basis)
 
     return any(
-        linalg.condition_number(sample.sum(functools.partial(gram, equation.design.basis))) > 1e12
-        for sample, equation in zip(model._equation_samples, model.spec.equations, strict=False)
+        linalg.condition_number(sample.sum(functools.partial(gram, design.basis))) > 1e12
+        for sample, design in separation.equations(dataset)
     )
 
 
@@ -179,14 +178,13 @@ class _Search:
     is_multimodal: bool
 
     @classmethod
-    def of(cls, fit: Results) -> _Search | None:
+    def of(cls, fit: Fit) -> _Search | None:
         """None for a link under which there is one maximum."""
-        if fit.model.family.is_concave:
+        if fit.problem.family.is_concave:
             return None
-        estimate, landscape = fit._estimate, fit.model._landscape(fit._likelihood, {})
-        starts = Starts.of(landscape, estimate.theta, estimate.hessian)
-        known = [estimate.theta, *(point for point, _ in estimate.rivals)]
-        return cls(starts, known, "is_multimodal" in estimate.details)
+        starts = Starts.of(fit.estimator.landscape(fit.problem), fit.theta, fit.hessian)
+        known = [fit.theta, *(point for point, _ in fit.rivals or ())]
+        return cls(starts, known, fit.rivals is not None)
 
     def improve(
         self, fits: Maxima, objective: Any, weights: Array, rng: np.random.Generator
@@ -208,42 +206,35 @@ class _Search:
 
 
 def _stacked(
-    models: list[Model],
+    found: Array,
+    wholes: Sequence[Fit],
     searches: list[_Search | None],
     population: Population,
     tests: Array,
     rng: np.random.Generator,
-) -> Array:
-    """Fit all splits at once, as rows of weights. What is not clearly right is left NaN."""
-    sample, (design,) = (
-        population.sample,
-        (equation.design for equation in models[0].spec.equations),
-    )
-    trains = (population.counts - tests) * 1.0
-    coordinates, trials = models[0].coordinates, trains[0].sum()
+) -> None:
+    """Fit all splits at once, as rows of weights. What is not clearly right is left as `found`."""
+    sample, parameters = population.sample, wholes[0].parameters
+    design, trains = wholes[0].problem.spec.equations[0].design, (population.counts - tests) * 1.0
 
     def objective(kernel: Kernel, weights: Array) -> Any:
         return lambda thetas, which: kernel.evaluate(
             replace(sample, frequency=weights[which]), thetas, 2
         )
 
-    start = np.tile(separation.centred_start(sample, design, Logit()), (len(tests), 1))
-    logit = maximize_many(objective(Kernel(SingleIndex(Logit()), coordinates), trains), start)
-    # The proof of overlap, as for any fit.
-    moves = np.abs(logit.step @ (sample.designs[0] @ design.basis).T).max(axis=1)
-    is_clear = logit.converged & (moves < 0.5)
-    found = np.full((len(tests), len(models), len(MEASURES)), np.nan)
-    for model, search, measures in zip(models, searches, found.transpose(1, 0, 2), strict=True):
-        (link,), kernel = model.family.links, Kernel(model.family, coordinates)
+    start = np.tile(separation.intercept_alone(sample, design, Logit()), (len(tests), 1))
+    logit = maximize_many(objective(Kernel(SingleIndex(Logit()), parameters), trains), start)
+    is_clear = logit.converged & separation.proves_overlap(sample, design, logit)
+    for whole, search, measures in zip(wholes, searches, found.transpose(1, 0, 2), strict=True):
+        (link,), kernel = whole.problem.family.links, whole.problem.kernel
         starts = carried_over(logit.point[is_clear], sample, design, link)
         fits = maximize_many(objective(kernel, trains[is_clear]), starts)
         if search is not None:
             search.improve(fits, functools.partial(objective, kernel), trains[is_clear], rng)
         rows, thetas = np.flatnonzero(is_clear)[fits.converged], fits.point[fits.converged]
-        index = coordinates.jets(sample, thetas, 0)[1][0].value
+        index = parameters.jets(sample, thetas, 0)[1][0].value
         wrong = (index > link(CUTOFF)) != (sample.successes[0] > 0)
         losses = np.where(tests[rows] > 0, -kernel.units(sample, thetas), 0.0)
         held_out = [np.sum(tests[rows] * x, axis=1) / population.held_out for x in (wrong, losses)]
-        criteria = _criteria(fits.value[fits.converged], model.nparams, trials)
+        criteria = _criteria(fits.value[fits.converged], parameters.size, trains[0].sum())
         measures[rows] = np.column_stack([*held_out, *criteria, np.zeros((len(rows), 2))])
-    return found

@@ -210,7 +210,7 @@ class PartitionedTable:
 
     def __init__(self, frame: Any) -> None:
         self.frame = frame
-        self._header = Table(frame._meta)  # noqa: SLF001, RUF100
+        self._header = Table(frame._meta)  # noqa: SLF001
         self.names = self._header.names
         self.column_names = self._header.column_names
         self._used: set[str] = set()
@@ -253,7 +253,7 @@ def lazy_per_row(data: Any, function: Callable[[pd.DataFrame], Any], names: Sequ
         result = function(frame) if len(frame) else None
         return _empty(frame, names) if result is None else result
 
-    return dd.map_partitions(compute, data, meta=_empty(data._meta, names))  # noqa: SLF001, RUF100
+    return dd.map_partitions(compute, data, meta=_empty(data._meta, names))  # noqa: SLF001
 
 
 def _empty(frame: pd.DataFrame, names: Sequence[str]) -> Any:

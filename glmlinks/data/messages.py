@@ -63,7 +63,7 @@ def check_fraction(option: str, value: float) -> None:
 
 def warn(message: str, category: type[Warning]) -> None:
     """Issue a warning that points at the user's own line."""
-    frame, level = sys._getframe(), 1  # noqa: SLF001, RUF100
+    frame, level = sys._getframe(), 1  # noqa: SLF001
     while frame.f_back and (
         frame.f_code.co_filename.startswith(_PACKAGE)
         or frame.f_globals.get("__name__") in ("contextlib", "functools")

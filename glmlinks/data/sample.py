@@ -406,3 +406,13 @@ def _totals(block: Sample) -> Totals:
     successes = np.array([weigh(weights, counts).sum() for counts in block.successes])
     failures = np.array([weigh(weights, counts).sum() for counts in block.failures])
     return Totals(block.size, nobs, trials, successes, failures, combinations)
+
+
+def require_constant_in_groups(sample: Sample, values: Any, message: str) -> None:
+    """Refuse row-wise values that change within a group."""
+
+    def changes(block: Sample) -> int:
+        return np.sum((np.diff(values(block)) != 0) & (np.diff(block.labels["groups"].codes) == 0))
+
+    if sample.sum(changes, units=True):
+        raise ValueError(message)

@@ -294,7 +294,7 @@ class Predictor:
             raise ValueError("which= needs at least one outcome, as in {'y1': 1}.")
         label = (label or describe(event)) + (f" | {describe(condition)}" if condition else "")
         target = Target(label, function, self.equations_of([*event, *condition]))
-        if condition or list(event.values()) != [1]:
+        if condition or list(event.values()) != [1] or not self.family.links:
             return target
         (outcome,) = event
         link = self.family.links[outcome]

@@ -42,6 +42,26 @@ PLACES = {
 
 
 @dataclass(frozen=True, eq=False)
+class Subject:
+    """What a report is about: a fit or a posterior.
+
+    Attributes
+    ----------
+    dataset : Dataset
+    predictor : callable
+        Gives the `Predictor` for a ``which`` and a ``given``.
+    uncertainty : Uncertainty
+    region : callable
+        Gives the parameters that the likelihood allows, for a fit whose normal theory fails.
+    """
+
+    dataset: Dataset
+    predictor: Callable[[Any, Any], Predictor]
+    uncertainty: Uncertainty
+    region: Callable[[], Region | None] = lambda: None
+
+
+@dataclass(frozen=True, eq=False)
 class Query:
     """What is asked about, and in which cells: one for each subgroup and chosen setting.
 
@@ -56,6 +76,8 @@ class Query:
     reasons: Sequence[str]
     at: str
     set_by_user: Sequence[str]
+    uncertainty: Uncertainty
+    region: Region | None
 
     def chosen(self, names: str | Iterable[str] | None) -> list[Variable]:
         """The named variables, as they act on the targets."""
@@ -76,88 +98,9 @@ class Query:
             _offset_notes(self.variables.spec, self.at, {*changed, *self.set_by_user})
         )
 
-
-class Queries:
-    """Mixed into whatever has a dataset, a predictor and an uncertainty."""
-
-    _dataset: Dataset
-    #: For a fit whose normal theory fails, the parameters that its likelihood allows.
-    _region: Region | None = None
-
-    def _predictor(self, which: Any = "mean", given: Any = None) -> Predictor:
-        raise NotImplementedError
-
-    @property
-    def _uncertainty(self) -> Uncertainty:
-        raise NotImplementedError
-
-    @property
-    def _report_uncertainty(self) -> Uncertainty:
-        """That of all parameters that the predictor reads."""
-        return self._uncertainty
-
-    def _ask(
-        self,
-        which: Any,
-        given: Any,
-        at: str,
-        by: Any,
-        atexog: Any,
-        data: Any = None,
-        offset: Any = None,
-    ) -> Query:
-        check_choice("at", at, PLACES)
-        predictor, dataset = self._predictor(which, given), self._dataset
-        spec, targets = dataset.spec, predictor.targets(which, given)
-        # Pieces of a term are evaluated apart, where a changed function would go unnoticed.
-        for factor in (factor for eq in spec.equations for factor in eq.design.factors):
-            factor.expression.require_unchanged()
-        if data is None:
-            refuse_stray_offset(offset)
-            variables = Variables(spec, dataset.sample)
-            grid = settings(spec, atexog, variables)
-        else:
-            grid = settings(spec, atexog)
-            stand_ins = {name: constant_column(name, v, None) for name, v in grid[0].items()}
-            dataset = new_data.read(
-                spec,
-                data,
-                purpose="rows" if at == "all" else "average",
-                offset=offset,
-                fixed=predictor.placeholders(which) | stand_ins,
-                labels=predictor.labels_needed(which),
-            )
-            variables = Variables(spec, dataset.sample)
-        is_pooled = at != "all" and any(1 in target.equations for target in targets)
-        covered = coverage(dataset, predictor, given) if is_pooled else Coverage()
-        cells = []
-        for group, sample in _subgroups(dataset, by, at, covered.only_selected):
-            index = predictor.index(dataset) if at == "all" else None
-            sample = predictor.arranged(sample)
-            for setting in grid:
-                fixed = variables.columns(setting)
-                if at in ("overall", "all"):
-                    rows = Rows(sample, fixed, covered.gaps)
-                else:
-                    rows = variables.typical_row(
-                        at, predictor.uncertain(sample), fixed, covered.gaps
-                    )
-                where = {name + " (observed)" * (name in setting): v for name, v in group.items()}
-                cells.append(({**where, **setting}, rows, index))
-        outcome = spec.outcomes[0]
-        subject = "Probabilities" if len(spec.outcomes) > 1 else f"P({outcome.event})"
-        subject = "The linear index" if which == "linear" else subject
-        notes = [f"{subject}, {PLACES[at]}.", *predictor.caveats(which), *covered.notes]
-        if at not in ("overall", "all") and any(predictor.separation):
-            notes.append("The typical row is that of the rows that are not predicted perfectly.")
-        return Query(
-            predictor, targets, variables, cells, notes, covered.reasons, at, list(grid[0])
-        )
-
-    def _pooled(self, query: Query, measure: RowsMeasure, scale: Scale) -> Numbers:
+    def pooled(self, measure: RowsMeasure, scale: Scale) -> Numbers:
         """The numbers of quantities that have one value for all of a cell's rows."""
-        uncertainty, predictor = self._report_uncertainty, query.predictor
-        region = self._region_for(query)
+        uncertainty, predictor, region = self.uncertainty, self.predictor, self.region
 
         def numbers(rows: Rows, alpha: float) -> Array:
             values, jacobian = measure(predictor, rows, uncertainty.params, uncertainty.order)
@@ -170,10 +113,9 @@ class Queries:
 
         return numbers
 
-    def _by_row(self, query: Query, quantities: q.Quantities) -> Numbers:
+    def by_row(self, quantities: q.Quantities) -> Numbers:
         """The numbers of quantities that have a value in each row."""
-        uncertainty, predictor = self._report_uncertainty, query.predictor
-        region = self._region_for(query)
+        uncertainty, predictor, region = self.uncertainty, self.predictor, self.region
 
         def numbers(rows: Rows, alpha: float) -> Array:
             summarize = functools.partial(uncertainty.summarize, alpha=alpha)
@@ -185,26 +127,18 @@ class Queries:
 
         return numbers
 
-    def _region_for(self, query: Query) -> Region | None:
-        region = self._region
-        if region is not None and query.predictor.is_conditional:
-            # Predicted random effects are no part of the likelihood.
-            return replace(region, objective=None)
-        return region
-
-    def _table(
+    def table(
         self,
-        query: Query,
         labels: Sequence[q.Label],
         numbers: Numbers,
         title: str,
         null: float | None,
     ) -> Estimates:
         """Rows go by target, then term, then cell; and last by observation, if there are those."""
-        cells, index = query.cells, query.cells[0][2]
-        ranks = [query.targets.index(label.target) for label in labels]
+        cells, index = self.cells, self.cells[0][2]
+        ranks = [self.targets.index(label.target) for label in labels]
         order = np.argsort(ranks, kind="stable")
-        several = len(query.predictor.spec.outcomes) > 1
+        several = len(self.predictor.spec.outcomes) > 1
         reserved = {"outcome", "term", "contrast", *COLUMNS}
         frame = pd.DataFrame(
             [
@@ -231,17 +165,76 @@ class Queries:
             frame,
             compute,
             title,
-            query.notes
-            + self._report_uncertainty.notes
-            + _region_notes(self._region_for(query), index is not None),
-            statistic=self._report_uncertainty.statistic,
+            self.notes + self.uncertainty.notes + _region_notes(self.region, index is not None),
+            statistic=self.uncertainty.statistic,
             null=null,
             rows=None if index is None else len(index),
-            categories=[name for name in frame if query.variables.is_category(name)],
+            categories=[name for name in frame if self.variables.is_category(name)],
         )
-        if query.reasons and np.isnan(table.estimate).any():
-            table.notes = [*table.notes, *query.reasons]
+        if self.reasons and np.isnan(table.estimate).any():
+            table.notes = [*table.notes, *self.reasons]
         return table
+
+
+def ask(
+    subject: Subject,
+    which: Any,
+    given: Any,
+    at: str,
+    by: Any,
+    atexog: Any,
+    data: Any = None,
+    offset: Any = None,
+) -> Query:
+    """The query that the arguments of a report make."""
+    check_choice("at", at, PLACES)
+    predictor, dataset = subject.predictor(which, given), subject.dataset
+    spec, targets = dataset.spec, predictor.targets(which, given)
+    # Pieces of a term are evaluated apart, where a changed function would go unnoticed.
+    for factor in (factor for eq in spec.equations for factor in eq.design.factors):
+        factor.expression.require_unchanged()
+    if data is None:
+        refuse_stray_offset(offset)
+        variables = Variables(spec, dataset.sample)
+        grid = settings(spec, atexog, variables)
+    else:
+        grid = settings(spec, atexog)
+        stand_ins = {name: constant_column(name, v, None) for name, v in grid[0].items()}
+        dataset = new_data.read(
+            spec,
+            data,
+            purpose="rows" if at == "all" else "average",
+            offset=offset,
+            fixed=predictor.placeholders(which) | stand_ins,
+            labels=predictor.labels_needed(which),
+        )
+        variables = Variables(spec, dataset.sample)
+    is_pooled = at != "all" and any(1 in target.equations for target in targets)
+    covered = coverage(dataset, predictor, given) if is_pooled else Coverage()
+    cells = []
+    for group, sample in _subgroups(dataset, by, at, covered.only_selected):
+        index = predictor.index(dataset) if at == "all" else None
+        sample = predictor.arranged(sample)
+        for setting in grid:
+            fixed = variables.columns(setting)
+            if at in ("overall", "all"):
+                rows = Rows(sample, fixed, covered.gaps)
+            else:
+                rows = variables.typical_row(at, predictor.uncertain(sample), fixed, covered.gaps)
+            where = {name + " (observed)" * (name in setting): v for name, v in group.items()}
+            cells.append(({**where, **setting}, rows, index))
+    outcome = spec.outcomes[0]
+    topic = "Probabilities" if len(spec.outcomes) > 1 else f"P({outcome.event})"
+    topic = "The linear index" if which == "linear" else topic
+    notes = [f"{topic}, {PLACES[at]}.", *predictor.caveats(which), *covered.notes]
+    if at not in ("overall", "all") and any(predictor.separation):
+        notes.append("The typical row is that of the rows that are not predicted perfectly.")
+    region = subject.region()
+    if region is not None and predictor.is_conditional:
+        # Predicted random effects are no part of the likelihood.
+        region = replace(region, objective=None)
+    asked = predictor, targets, variables, cells, notes, covered.reasons, at, list(grid[0])
+    return Query(*asked, subject.uncertainty, region)
 
 
 def _without_limits(predictor: Predictor) -> Predictor:

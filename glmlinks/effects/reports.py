@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,12 @@ from scipy import special
 
 from glmlinks.data import new_data
 from glmlinks.data.dataset import Dataset
+from glmlinks.data.formula.design import design_of_columns
 from glmlinks.data.messages import check_choice
 from glmlinks.effects import quantities as q
 from glmlinks.effects.marginal import SLOPE_LABELS, Effects, Planner
 from glmlinks.effects.predictor import Predictor, Target
-from glmlinks.effects.queries import PLACES, Queries, Query, refuse_stray_offset
+from glmlinks.effects.queries import PLACES, Query, Subject, ask, refuse_stray_offset
 from glmlinks.effects.scenarios import Rows
 from glmlinks.effects.selection import successes_of
 from glmlinks.effects.variables import Variables, settings
@@ -33,8 +34,12 @@ _MEASURES = {
 }
 
 
-class Reports(Queries):
+class Reports:
     """The reports that fits and posteriors share."""
+
+    @property
+    def _subject(self) -> Subject:
+        raise NotImplementedError
 
     def predict(
         self,
@@ -44,6 +49,7 @@ class Reports(Queries):
         *,
         offset: Any = None,
         exog: Any = None,
+        transform: bool = True,
     ) -> Any:
         """Predict probabilities.
 
@@ -62,6 +68,8 @@ class Reports(Queries):
             For new data. By default the column that the fit named.
         exog : optional
             statsmodels' name for `data`.
+        transform : bool
+            If false, `data` are rows of the design, to which the formula has been applied.
 
         Returns
         -------
@@ -69,11 +77,14 @@ class Reports(Queries):
             A column for each outcome or pattern. Arrays in give an array out.
         """
         data = exog if data is None else data
-        predictor, spec = self._predictor(which, given), self._dataset.spec
-        task = _Prediction(predictor, self._report_uncertainty.params, which, given, offset)
+        predictor, spec = self._subject.predictor(which, given), self._subject.dataset.spec
+        if not transform and data is not None and spec.formula:
+            predictor = _of_design_rows(predictor)
+            spec = predictor.spec
+        task = _Prediction(predictor, self._subject.uncertainty.params, which, given, offset)
         if data is None:
             refuse_stray_offset(offset)
-            return self._dataset.per_row(task.of_dataset, [t.label for t in task.targets])
+            return self._subject.dataset.per_row(task.of_dataset, [t.label for t in task.targets])
         if hasattr(data, "map_partitions"):
             from glmlinks.data.distributed import lazy_per_row
 
@@ -115,14 +126,16 @@ class Reports(Queries):
         Estimates
         """
         at = at or ("overall" if average or by is not None else "all")
-        query = self._ask(which, given, at, by, atexog, exog if data is None else data, offset)
+        query = ask(
+            self._subject, which, given, at, by, atexog, exog if data is None else data, offset
+        )
         if atexog or at not in ("overall", "all"):
             query.note_offsets()
         kind = "index" if which == "linear" else "probability"
         title = f"{'Average predicted' if at == 'overall' else 'Predicted'} {kind}"
         risks = q.Risks(query.targets, unbounded=at != "overall")
         if at != "overall":
-            return self._table(query, risks.labels, self._by_row(query, risks), title, None)
+            return query.table(risks.labels, query.by_row(risks), title, None)
 
         is_probability = query.targets[0].is_log
 
@@ -130,8 +143,8 @@ class Reports(Queries):
             found = q.averages(predictor, rows, risks, params, order)
             return _log_odds(*found) if is_probability else found
 
-        numbers = self._pooled(query, means, q.LOG_ODDS if is_probability else IDENTITY)
-        return self._table(query, risks.labels, numbers, title, None)
+        numbers = query.pooled(means, q.LOG_ODDS if is_probability else IDENTITY)
+        return query.table(risks.labels, numbers, title, None)
 
     @serial_blas
     def get_margeff(
@@ -181,7 +194,7 @@ class Reports(Queries):
         Estimates
         """
         check_choice("method", method, SLOPE_LABELS)
-        query = self._ask(which, given, at, by, atexog)
+        query = ask(self._subject, which, given, at, by, atexog)
         chosen = query.chosen(variables)
         planner = Planner(query.variables, method, dummy, count, at == "overall")
         planned = [effect for variable in chosen for effect in planner.effects(variable)]
@@ -196,10 +209,8 @@ class Reports(Queries):
 
         noun = "marginal effects" if method == "dydx" else "elasticities"
         title = (f"Average {noun}" if at == "overall" else noun).capitalize()
-        numbers = (
-            self._by_row(query, effects) if at == "all" else self._pooled(query, means, IDENTITY)
-        )
-        return self._table(query, effects.labels, numbers, title, 0.0)
+        numbers = query.by_row(effects) if at == "all" else query.pooled(means, IDENTITY)
+        return query.table(effects.labels, numbers, title, 0.0)
 
     @serial_blas
     def contrast(
@@ -239,8 +250,8 @@ class Reports(Queries):
         check_choice("at", at, [place for place in PLACES if place != "all"])
         if which == "linear" and measure != "difference":
             raise ValueError("The index has differences only; ratios compare probabilities.")
-        query = self._ask(which, given, at, by, atexog)
-        table = self._contrast(query, values, reference, measure)
+        query = ask(self._subject, which, given, at, by, atexog)
+        table = _contrast(query, values, reference, measure)
         table.title += f" ({_kind_of_contrast(query.predictor, which, at)})"
         return table
 
@@ -262,7 +273,7 @@ class Reports(Queries):
         """
         check_choice("kind", kind := str(kind).lower(), ["ate", "att"])
         check_choice("measure", measure, _MEASURES)
-        spec = self._dataset.spec
+        spec = self._subject.dataset.spec
         if spec.recursion is None:
             raise ValueError(
                 "A treatment effect needs a recursive BivariateModel, such as ['d ~ x + z', "
@@ -270,7 +281,8 @@ class Reports(Queries):
             )
         cause, affected = (spec.outcomes[j] for j in spec.recursion)
         treated = {cause.name: cause.success}
-        query = self._ask(
+        query = ask(
+            self._subject,
             {affected.name: affected.success},
             treated if kind == "att" else None,
             "overall",
@@ -286,40 +298,109 @@ class Reports(Queries):
             f"P({affected.event}) with {cause.name} set to {cause.success}, against "
             f"{cause.failure}, averaged over {'all' if kind == 'ate' else 'the treated'} rows."
         ]
-        table = self._contrast(query, treated, {cause.name: cause.failure}, measure)
+        table = _contrast(query, treated, {cause.name: cause.failure}, measure)
         table.title = "Average treatment effect" + (" on the treated" if kind == "att" else "")
         return table
 
-    def _contrast(self, query: Query, values: Any, reference: Any, measure: str) -> Estimates:
-        known = query.variables
-        ours = _one_setting(known, values)
-        if reference is None:
-            bases = {name: known.base_level(name) for name in ours}
-            reference = {name: base for name, base in bases.items() if base is not None}
-        theirs = _one_setting(known, reference)
-        changed = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
-        if not changed:
-            raise ValueError("values and reference are the same, so there is nothing to compare.")
-        risks, sides = q.Risks(query.targets), [known.columns(ours), known.columns(theirs)]
+    def plot_effects(
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        at: str = "mean",
+        which: Any = "mean",
+        given: Any = None,
+        alpha: float = 0.05,
+        ax: Any = None,
+    ) -> Any:
+        """Plot the predicted probability against each variable, with its confidence band.
 
-        @np.errstate(all="ignore")
-        def gaps(predictor: Predictor, rows: Rows, params: Array, order: int) -> tuple[Array, Any]:
-            (a, da), (b, db) = (
-                _TO_SCALE[measure](*q.averages(predictor, rows.set(side), risks, params, order))
-                for side in sides
-            )
-            return a - b, None if da is None else da - db
+        Categories are drawn as points, even if their levels are numbers.
 
-        numbers = self._pooled(query, gaps, IDENTITY if measure == "difference" else LOG)
-        title, pattern = _MEASURES[measure]
-        texts = [
-            ", ".join(str(side.get(n, "observed")) for n in changed) for side in (ours, theirs)
-        ]
-        labels = [q.Label(t, ", ".join(changed), pattern.format(*texts)) for t in query.targets]
-        if held := [f"{name} = {value}" for name, value in ours.items() if name not in changed]:
-            query.notes.append(f"Held at {', '.join(held)}.")
-        query.note_offsets([*ours, *theirs])
-        return self._table(query, labels, numbers, title, float(measure != "difference"))
+        Parameters
+        ----------
+        variables : str or list of str, optional
+            By default all, a panel each.
+        at : {"mean", "median", "overall"}
+            Where the other variables are held, as in `get_margeff`.
+        which, given
+            As in `predict`.
+        alpha : float
+        ax : matplotlib Axes or a list of them, optional
+
+        Returns
+        -------
+        matplotlib Figure
+        """
+        from glmlinks.inference import plots
+
+        subject = self._subject
+        known = Variables(subject.dataset.spec, subject.dataset.sample)
+        chosen = known.along(known.select(variables))
+        if not chosen:
+            raise ValueError("The model has no variable to plot.")
+        axes = plots.panels(len(chosen), ax, sharey=True)
+        for axis, variable in zip(axes, chosen, strict=True):
+            # Likelihood-ratio limits take a search at each point.
+            grid = known.grid(variable, 50 if subject.region() is None else 15)
+            table = self.get_prediction(None, which, given, atexog={variable.name: grid}, at=at)
+            frame = table.summary_frame(alpha)
+            along = frame.columns[frame.columns.get_loc("estimate") - 1]
+            keys = ["outcome"] if "outcome" in frame else []
+            levels = (variable.labels or grid) if variable.levels or variable.is_dummy else None
+            plots.curves(axis, frame, along, keys, axis is axes[0], levels)
+            if ax is not None or axis.get_subplotspec().is_first_col():
+                axis.set_ylabel(table.title)
+        return axes[0].figure
+
+
+def _contrast(query: Query, values: Any, reference: Any, measure: str) -> Estimates:
+    known = query.variables
+    ours = _one_setting(known, values)
+    if reference is None:
+        bases = {name: known.base_level(name) for name in ours}
+        reference = {name: base for name, base in bases.items() if base is not None}
+    theirs = _one_setting(known, reference)
+    changed = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
+    if not changed:
+        raise ValueError("values and reference are the same, so there is nothing to compare.")
+    risks, sides = q.Risks(query.targets), [known.columns(ours), known.columns(theirs)]
+
+    @np.errstate(all="ignore")
+    def gaps(predictor: Predictor, rows: Rows, params: Array, order: int) -> tuple[Array, Any]:
+        (a, da), (b, db) = (
+            _TO_SCALE[measure](*q.averages(predictor, rows.set(side), risks, params, order))
+            for side in sides
+        )
+        return a - b, None if da is None else da - db
+
+    numbers = query.pooled(gaps, IDENTITY if measure == "difference" else LOG)
+    title, pattern = _MEASURES[measure]
+    texts = [", ".join(str(side.get(n, "observed")) for n in changed) for side in (ours, theirs)]
+    labels = [q.Label(t, ", ".join(changed), pattern.format(*texts)) for t in query.targets]
+    if held := [f"{name} = {value}" for name, value in ours.items() if name not in changed]:
+        query.notes.append(f"Held at {', '.join(held)}.")
+    query.note_offsets([*ours, *theirs])
+    return query.table(labels, numbers, title, float(measure != "difference"))
+
+
+def _of_design_rows(predictor: Predictor) -> Predictor:
+    """The predictor as if its model had been built from its design matrices."""
+    spec = predictor.spec
+    if spec.recursion is not None or spec is not predictor.data_spec or predictor.is_conditional:
+        raise ValueError("This prediction needs the variables, not rows of the design. Pass data.")
+    equations = tuple(
+        replace(
+            eq,
+            design=design_of_columns(
+                eq.design.names, [spec.qualified(eq, name) for name in eq.design.names]
+            ),
+        )
+        for eq in spec.equations
+    )
+    options = dict.fromkeys(spec.option_columns, "")
+    return replace(
+        predictor, spec=replace(spec, equations=equations, formula="", option_columns=options)
+    )
 
 
 def _one_setting(variables: Variables, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a model must state: its probabilities as a function of a few indices and scalars."""
+"""What a model states: its probabilities in a few indices and scalars, and what it observes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
+from glmlinks.data.dataset import Dataset
 from glmlinks.data.sample import Sample
+from glmlinks.data.specification import Specification
+from glmlinks.fitting.parameters import Parameters, Restriction, ScalarBlock
 from glmlinks.links import Link, link_log_probability
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.chain import Chain
@@ -50,19 +53,39 @@ class Family:
         Roughly how many link evaluations a row takes, which sets the size of batches.
     has_costly_hessian : bool
         Whether second derivatives cost many times as much as first ones.
+    can_stack : bool
+        Whether it has second derivatives for many parameter vectors at once.
     is_concave : bool
         Whether the log-likelihood is concave in the indices. Unless a family says so, a fit looks
         for several maxima.
-    can_stack : bool
-        Whether it has second derivatives for many parameter vectors at once.
+    is_binomial : bool
+        Whether it is the plain binomial, which alone takes Firth's method and a dispersion.
+    is_least_squares : bool
+        Whether `loglike` is half the squared errors, negated.
+    has_dependent_trials : bool
+        Whether the trials of a row depend on each other.
+    has_limit : bool
+        Whether quasi-complete separation leaves a limit that can be reported.
+    no_likelihood : str
+        Why there are no likelihood-based methods; empty if there are.
+    scalar_heading, failure_advice, separation_advice, odds_ratio_meaning : str
+        What tables and messages say.
     """
 
     links: tuple[Link, ...]
     scalars: tuple[Scalar, ...] = ()
     cost = 1
-    has_costly_hessian = False
-    is_concave = False
-    can_stack = True
+    has_costly_hessian = is_concave = is_binomial = is_least_squares = has_dependent_trials = False
+    can_stack = has_limit = True
+    no_likelihood = ""
+    scalar_heading = "other parameters"
+    failure_advice = "Try other start_params or a larger maxiter, or simplify the model."
+    separation_advice = (
+        "For finite estimates, use fit_regularized('cauchy'), or drop or merge those terms."
+    )
+    odds_ratio_meaning = "Each ratio holds the other terms constant."
+
+    # Its probabilities.
 
     def log_probability(
         self, indices: Sequence[Jet], scalars: Sequence[Jet], signs: Sequence[Numeric]
@@ -132,6 +155,77 @@ class Family:
         """The scipy distribution of each row's successes."""
         return stats.binom(trials.astype(np.int64), probability)
 
+    # Its parameters, and how they are fitted.
+
+    def blocks(self) -> list[ScalarBlock]:
+        """The scalars in their blocks; by default one each."""
+        return [ScalarBlock(self.scalar_heading, (scalar,)) for scalar in self.scalars]
+
+    def parameters(self, spec: Specification) -> Parameters:
+        """By default each equation has coefficients of its own."""
+        designs = [equation.design for equation in spec.equations]
+        return Parameters.of(designs, spec.coefficient_names, self.blocks())
+
+    def arranged(self, sample: Sample) -> Sample:
+        """A dataset's sample, in the rows that the likelihood reads."""
+        return sample
+
+    def starts(self, start: Array, parameters: Parameters, dataset: Dataset) -> list[Array]:
+        """Where to search from, given a theta that fits each outcome on its own."""
+        return [start]
+
+    @property
+    def tuning(self) -> dict[str, Any]:
+        """The options of its model that a fit chooses for itself."""
+        return {}
+
+    def hypotheses(self, parameters: Parameters) -> list[Restriction]:
+        """The simpler models that a summary tests: by default, each block at its null."""
+        found = []
+        for block in parameters.blocks:
+            if (one := block.scalars[0]).null is not None:
+                value = round(float(one.reported(one.null)), 9) + 0.0  # never minus zero
+                meaning = f" ({one.null_meaning})" if one.null_meaning else ""
+                rows = np.eye(parameters.size)[parameters.positions(block)]
+                nulls = np.array([scalar.null for scalar in block.scalars], dtype=float)
+                name = f"{block.name or one.name} = {value:g}{meaning}"
+                found.append(Restriction(name, rows, nulls, one.null in one.edges))
+        return found
+
+    def nests(self, other: Family) -> bool:
+        """Whether its dependence includes that of another family."""
+        return type(other) is type(self)
+
+    # What it observes, and what tables say of it.
+
+    def observed_events(self, spec: Specification) -> list[tuple[str, Any, Any]]:
+        """For each observed outcome: its name, and the ``which`` and ``given`` that predict it."""
+        return [(outcome.name, {outcome.name: outcome.success}, None) for outcome in spec.outcomes]
+
+    def as_observed(self, drawn: list[Array], spec: Specification) -> dict[str, Array]:
+        """What would be observed of simulated outcomes."""
+        return dict(zip(spec.outcome_names, drawn, strict=True))
+
+    def outcome_facts(self, spec: Specification, name: str | None = None) -> list[tuple[str, str]]:
+        """What a summary says of the outcomes, or of the one that a user has named."""
+        events = [own.event if own.form == "binary" else own.name for own in spec.outcomes]
+        if name is not None or len(events) == 1:
+            return [("Outcome", name or events[0])]
+        return [(f"Outcome {j + 1}", event) for j, event in enumerate(events)]
+
+    def facts(self) -> list[tuple[str, str]]:
+        """What a summary says of the model."""
+        names = dict.fromkeys(link.name for link in self.links)
+        return [("Link", ", ".join(names))] if names else []
+
+    def notes(self, spec: Specification) -> list[str]:
+        """What a summary adds below its table."""
+        return []
+
+    def approximation_notes(self, points: int, error: float) -> list[str]:
+        """The same, for a fit whose likelihood had so many points and so large an error."""
+        return []
+
 
 class NoExpectedInformation(ValueError):
     """A model's expected information is not a sum over rows that we can form."""
@@ -147,7 +241,7 @@ class SingleIndex(Family):
     """One outcome whose probability is a link's distribution function of one index."""
 
     def __init__(self, link: Link) -> None:
-        self.links, self.is_concave = (link,), link.log_concave
+        self.links = (link,)
 
     def log_probability(
         self, indices: Sequence[Jet], scalars: Sequence[Jet], signs: Sequence[Numeric]

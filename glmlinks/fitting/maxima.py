@@ -12,20 +12,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from glmlinks.data.sample import Sample
-from glmlinks.fitting.outliers import Fences
-from glmlinks.fitting.problem import Coordinates, Likelihood
-from glmlinks.fitting.search import Controls, edges, longest_steps, restricted, search
+from glmlinks.fitting import outliers
+from glmlinks.fitting.parameters import Parameters
+from glmlinks.fitting.problem import Problem
+from glmlinks.fitting.search import ROUGH, Controls, Peak, search
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import inverse_root, inverse_within, square_root
-from glmlinks.numerics.newton import Evaluation, Maximum, Objective, best_of, maximize_many
+from glmlinks.numerics.newton import Evaluation, Maximum, Objective, Status, best_of, maximize_many
 from glmlinks.numerics.parallel import row_slices
+from glmlinks.numerics.progress import progress_bar
 
-_ROUGH = Controls(tol=1e-3, maxiter=40)
 #: Standard errors past which a likelihood is too far from quadratic to be sure of one maximum:
 #: that of some row's index, in logits, and that of the scalar, on its unbounded scale.
 _LOOSE_INDEX, _LOOSE_SCALAR = 0.8, 0.2
@@ -41,39 +41,26 @@ _WORK, _FEWEST, _LEAST_PATIENCE = 2**19, 6, 48
 _MOST_ROUNDS, _STACKED_CELLS = 12, 2**19
 
 
-class Peak(NamedTuple):
-    """Where a climb ended, and the directions that were free there."""
-
-    maximum: Maximum
-    free: Array
-
-
 @dataclass(frozen=True, eq=False)
 class Landscape:
     """An objective, with what tells where its maxima may lie.
 
     Attributes
     ----------
-    likelihood : Likelihood
+    problem : Problem
     objective_of : callable
-        The objective that goes with a likelihood of these or other rows: that, plus any penalty.
+        The objective that goes with the problem over these or other rows: that, plus any penalty.
     is_concave : bool
         Whether it is concave in the coefficients, when the scalars are held.
-    fences : callable
-        Gives the sample's `Fences`.
-    free : ndarray
-        Its columns span the directions in which theta may move.
     effort : float
         The share of the usual random starts to try.
     on_evaluation : callable
         Called at each evaluation, to show progress.
     """
 
-    likelihood: Likelihood
-    objective_of: Callable[[Likelihood], Objective]
+    problem: Problem
+    objective_of: Callable[[Problem], Objective]
     is_concave: bool
-    fences: Callable[[], Fences | None]
-    free: Array
     effort: float = 1.0
     on_evaluation: Callable[[], object] = lambda: None
 
@@ -84,28 +71,55 @@ class Landscape:
 
     @functools.cached_property
     def _objective(self) -> Objective:
-        return self.objective_of(self.likelihood)
+        return self.objective_of(self.problem)
 
     def climb(self, start: Array, controls: Controls, hessian: Array | None = None) -> Peak:
         """The maximum above one start."""
-        scalars = self.likelihood.family.scalars
-        return Peak(*search(self.objective, scalars, start, controls, self.free, hessian))
+        problem = self.problem
+        return search(self.objective, problem.parameters, start, controls, problem.free, hessian)
+
+    def highest(
+        self,
+        starts: list[Array],
+        controls: Controls,
+        subsample: Problem | None,
+        more_starts: Callable[[], list[Array]] = list,
+    ) -> list[Peak]:
+        """The maxima, from the highest. A large problem's `subsample` narrows the starts down."""
+        family, free, hessian = self.problem.family, self.problem.free, controls.hessian
+        if subsample is not None and controls.start is None:
+            smaller = replace(self, problem=subsample)
+            rough, *others = distinct(smaller.climb(start, ROUGH) for start in starts)
+            # A subsample can end on a boundary that the whole sample would leave.
+            if rough.maximum.converged and rough.free.shape == free.shape:
+                if controls.is_rough:
+                    return [rough]
+                starts = [peak.maximum.point for peak in (rough, *others[:1])]
+                # With costly rows and few parameters, a Hessian costs little more than a gradient.
+                if family.has_costly_hessian or len(free) ** 2 > 100 * (family.cost - 1):
+                    hessian = rough.maximum.hessian
+        with progress_bar("Fitting", "evaluations", enabled=family.has_costly_hessian) as bar:
+            counted = replace(self, on_evaluation=bar.update)
+            peaks = distinct(counted.climb(start, controls, hessian) for start in starts)
+            return counted.explore(peaks, controls, more_starts) if controls.explores else peaks
 
     def explore(
         self, peaks: list[Peak], controls: Controls, more_starts: Callable[[], list[Array]] = list
     ) -> list[Peak]:
-        """The known `peaks` and whichever others can be found, the highest first.
+        """The known `peaks`, which are `distinct`, and whichever others can be found.
 
         `more_starts` gives starts that are worth trying only if the search must be wide.
         """
-        peaks = distinct(peaks)
-        if not self.free.size or not np.isfinite(peaks[0].maximum.value):
+        is_hopeless = self.problem.family.has_costly_hessian or not np.isfinite(
+            peaks[0].maximum.value
+        )
+        if is_hopeless or not self.problem.free.size:
             return peaks
         if self.is_rugged(peaks):
             peaks = distinct([*peaks, *(self.climb(start, controls) for start in more_starts())])
             peaks = self._jump(peaks, controls)
-        if self.has_loose_scalar(peaks):
-            starts = self._along_the_scalar(peaks[0].maximum)
+        for position in self.loose_scalars(peaks):
+            starts = self._along_a_scalar(position, peaks[0].maximum)
             peaks = distinct([*peaks, *(self.climb(start, controls) for start in starts)])
         return peaks
 
@@ -125,43 +139,48 @@ class Landscape:
 
     @property
     def _affordable(self) -> float:
-        cells = self.likelihood.sample.totals.rows * (1 + len(self.free) ** 2 / 200)
-        return _WORK / (cells * self.likelihood.family.cost**1.5)
+        cells = self.problem.sample.totals.rows * (1 + len(self.problem.free) ** 2 / 200)
+        return _WORK / (cells * self.problem.family.cost**1.5)
 
     def is_rugged(self, peaks: list[Peak]) -> bool:
         """Whether other coefficients may give another maximum."""
         return not self.is_concave and (
-            bool(self.fences()) or len(peaks) > 1 or self._is_loose(peaks[0])
+            bool(outliers.fences(self.problem.dataset))
+            or len(peaks) > 1
+            or self._is_loose(peaks[0])
         )
 
     def _is_loose(self, peak: Peak) -> bool:
         """Whether the data pin some row's index down only roughly."""
+        problem = self.problem
         root = square_root(inverse_within(-peak.maximum.hessian, peak.free))
-        likelihood = self.likelihood.thinned or self.likelihood
-        root = root * np.sqrt(_precision_of_a_row(self.likelihood.sample))
-        errors = functools.partial(_largest_index_error, likelihood.coordinates, root)
-        error = likelihood.sample.reduce(errors, max) / likelihood.family.links[0].width
+        root *= np.sqrt(_precision_of_a_row(problem.sample))
+        errors = functools.partial(_largest_index_error, problem.parameters, root)
+        error = (problem.thinned or problem).sample.reduce(errors, max) / problem.family.links[
+            0
+        ].width
         return not (peak.maximum.converged and error < _LOOSE_INDEX)
 
-    def has_loose_scalar(self, peaks: list[Peak]) -> bool:
-        """Whether the scalar's profile may have another hump."""
-        family = self.likelihood.family
-        if len(family.scalars) != 1 or family.has_costly_hessian or not self.free[-1].any():
-            return False
+    def loose_scalars(self, peaks: list[Peak]) -> list[int]:
+        """The positions of the scalars whose profiles may have another hump."""
+        positions = [i for i in self.problem.parameters.scalars if self.problem.free[i].any()]
         best, free = peaks[0]
-        variance = inverse_within(-best.hessian, free)[-1, -1]
-        variance *= self.likelihood.sample.totals.mean_weight
-        return len(peaks) > 1 or not (best.converged and 0 < variance < _LOOSE_SCALAR**2)
+        if not positions or len(peaks) > 1 or not best.converged:
+            return positions
+        variances = (
+            inverse_within(-best.hessian, free).diagonal() * self.problem.sample.totals.mean_weight
+        )
+        return [i for i in positions if not 0 < variances[i] < _LOOSE_SCALAR**2]
 
-    def _along_the_scalar(self, best: Maximum) -> list[Array]:
-        """The other humps of the scalar's profile, on a grid that is walked out from `best`."""
-        (scalar,), here = self.likelihood.family.scalars, best.point[-1]
-        held = replace(self, free=restricted(self.free, np.eye(len(best.point))[-1:]))
-        grid, humps = np.array(scalar.grid), []
+    def _along_a_scalar(self, position: int, best: Maximum) -> list[Array]:
+        """The other humps of a scalar's profile, on a grid that is walked out from `best`."""
+        axis, here = np.eye(len(best.point))[position], best.point[position]
+        held = replace(self, problem=self.problem.holding(axis[None]))
+        grid, humps = self.problem.parameters.scalars[position].grid, []
         for side in (grid[grid < here][::-1], grid[grid > here]):
             path = [best]
             for u in side:
-                path.append(held.climb(np.append(path[-1].point[:-1], u), _ROUGH).maximum)
+                path.append(held.climb(np.where(axis, u, path[-1].point), ROUGH).maximum)
             heights = np.nan_to_num([step.value for step in path] + [-np.inf], nan=-np.inf)
             humps += [
                 path[i].point
@@ -188,14 +207,14 @@ class Landscape:
                 misses = 0 if peaks[-1].maximum.converged else misses
             level = max(peak.maximum.value for peak in peaks)
             lower = [end for end in ends if end.converged and end.value < level - _SAME / 10]
-            peaks = distinct([*peaks, *(Peak(end, self.free) for end in lower)])
+            peaks = distinct([*peaks, *(Peak(end, self.problem.free) for end in lower)])
         return peaks
 
     def _climb_many(self, starts: Array, floor: float) -> list[Maximum]:
         """Roughly, and as many at once as the memory of one block allows."""
-        family, sample = self.likelihood.family, self.likelihood.sample
-        size = _STACKED_CELLS // (sample.totals.rows * len(self.free))
-        low, high = edges(family.scalars, len(self.free))
+        family, sample = self.problem.family, self.problem.sample
+        size = _STACKED_CELLS // (sample.totals.rows * len(self.problem.free))
+        low, high = self.problem.parameters.edges
 
         def evaluate(points: Array, which: Array) -> Evaluation:
             inside = np.clip(points, low, high)
@@ -209,10 +228,12 @@ class Landscape:
                 np.where((inside == points).all(axis=1), value, -np.inf), gradient, hessian
             )
 
-        steps = longest_steps(family.scalars, len(self.free))
-        ends = maximize_many(evaluate, starts, 60, self.free, steps, floor)
+        steps = self.problem.parameters.longest_steps
+        ends = maximize_many(evaluate, starts, 60, self.problem.free, steps, floor)
         return [
-            Maximum(point, value, hessian, step, 0, "" if converged else "unfinished")
+            Maximum(
+                point, value, hessian, step, 0, Status.CONVERGED if converged else Status.STOPPED
+            )
             for point, value, hessian, step, converged in zip(*ends, strict=True)
         ]
 
@@ -239,18 +260,18 @@ class Starts:
     @classmethod
     def of(cls, landscape: Landscape, point: Array, hessian: Array) -> Starts:
         """Given the best point so far, and the Hessian there."""
-        likelihood, free = landscape.likelihood, landscape.free
-        coordinates, far_rows = likelihood.coordinates, [np.zeros((0, len(free)))]
-        if fences := landscape.fences():
-            muted = replace(likelihood, sample=likelihood.sample.map(fences.muted))
-            best = replace(landscape, likelihood=muted).climb(point, _ROUGH).maximum
+        problem, free = landscape.problem, landscape.problem.free
+        parameters, far_rows = problem.parameters, [np.zeros((0, len(free)))]
+        if fences := outliers.fences(problem.dataset):
+            muted = problem.over(problem.sample.map(fences.muted))
+            best = replace(landscape, problem=muted).climb(point, ROUGH).maximum
             point, hessian = best.point, best.hessian
             far_rows += [
-                fences.examples(likelihood.sample, i) @ coordinates.basis[slot]
-                for i, slot in enumerate(coordinates.slots)
+                fences.examples(problem.sample, i) @ parameters.basis[slot]
+                for i, slot in enumerate(parameters.slots)
             ]
         root = free @ inverse_root(np.nan_to_num(free.T @ hessian @ free))
-        root *= np.sqrt(_precision_of_a_row(likelihood.sample))
+        root *= np.sqrt(_precision_of_a_row(problem.sample))
         # Where the objective is flat, a standard error says nothing of how far to go.
         lengths = np.linalg.norm(root, axis=0)
         root *= np.minimum(1, (1 + np.abs(point).max()) / lengths)
@@ -258,18 +279,17 @@ class Starts:
 
     def draw(self, known: list[Array], count: int, rng: np.random.Generator) -> Array:
         """Jump from the origin or a good maximum, steepen it, and make it fit some far rows."""
-        free, scalars = self.landscape.free, self.landscape.likelihood.family.scalars
-        first = len(free) - len(scalars)
+        free, parameters = self.landscape.problem.free, self.landscape.problem.parameters
         places = np.array([self.origin] * 2 + known[:1] + known[:4])
         bases = places[rng.integers(len(places), size=count)]
         noise = rng.standard_normal((count, self.root.shape[1])) @ self.root.T
         points = bases + noise * rng.choice([0.5, 1, 2, 4], (count, 1))
-        points[:, :first] *= rng.choice([1, 1, 1, 3, 10], (count, 1))
+        points[:, : parameters.coefficients] *= rng.choice([1, 1, 1, 3, 10], (count, 1))
         # Some instead move one coordinate, by enough to change the index of an ordinary row.
         lone = np.flatnonzero(rng.random(count) < 0.25)
         moved, rows = (
             rng.integers(len(free), size=len(lone)),
-            self.landscape.likelihood.sample.totals.rows,
+            self.landscape.problem.sample.totals.rows,
         )
         points[lone] = bases[lone]
         points[lone, moved] += rng.normal(0, rows**0.5 * np.linalg.norm(self.root[moved], axis=1))
@@ -278,7 +298,7 @@ class Starts:
         for point in points[1:] if len(self.far_rows) else ():
             far = self.far_rows[rng.integers(len(self.far_rows), size=rng.geometric(0.4) - 1)]
             point -= self.root @ np.linalg.lstsq(far @ self.root, far @ point, 1e-2)[0]
-        for i, scalar in enumerate(scalars, first):
+        for i, scalar in parameters.scalars.items():
             if free[i].any():
                 points[:, i] = np.clip(points[:, i], scalar.start - 2, scalar.start + 2)
         return points
@@ -307,9 +327,9 @@ def _precision_of_a_row(sample: Sample) -> float:
     return sample.totals.mean_weight * sample.totals.trials / sample.totals.nobs
 
 
-def _largest_index_error(coordinates: Coordinates, root: Array, block: Sample) -> float:
+def _largest_index_error(parameters: Parameters, root: Array, block: Sample) -> float:
     loadings = (
-        matrix @ (coordinates.basis[slot] @ root)
-        for matrix, slot in zip(block.designs, coordinates.slots, strict=True)
+        matrix @ (parameters.basis[slot] @ root)
+        for matrix, slot in zip(block.designs, parameters.slots, strict=True)
     )
     return max(np.sqrt(np.einsum("ij,ij->i", rows, rows).max(initial=0)) for rows in loadings)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from glmlinks.data.dataset import Dataset, per_dataset
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.numerics import Array
 from glmlinks.numerics.bulk import bulk
@@ -71,6 +72,12 @@ class Fences:
             lambda b: farthest(b.designs[equation][(self.excess(b, equation) > 1).any(axis=1)]),
             lambda a, b: farthest(np.vstack([a, b])),
         )
+
+
+@per_dataset
+def fences(dataset: Dataset) -> Fences | None:
+    """Those of all a dataset's rows."""
+    return Fences.of(dataset.sample)
 
 
 def _ranges(block: Sample) -> list[Array]:

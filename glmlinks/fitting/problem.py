@@ -1,156 +1,183 @@
-"""The log-likelihood of any family over any sample, with its derivatives."""
+"""The log-likelihood of any family over any dataset, with its derivatives."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from glmlinks.data.formula.design import Design
+from glmlinks.data.dataset import Dataset
 from glmlinks.data.sample import Sample, weigh
+from glmlinks.data.specification import Specification
 from glmlinks.fitting.family import Family
+from glmlinks.fitting.parameters import Cones, Parameters
 from glmlinks.numerics import Array
-from glmlinks.numerics.chain import Chain, Piece
-from glmlinks.numerics.jet import Jet
+from glmlinks.numerics.linalg import restricted
 from glmlinks.numerics.newton import Evaluation
 
 
 @dataclass(frozen=True, eq=False)
-class Coordinates:
-    """The well-scaled vector theta in which all fitting is done.
-
-    ``basis @ theta`` is the coefficients, followed by the scalars on their unbounded scale.
-
-    Attributes
-    ----------
-    slots : tuple of slice
-        Each index's coefficients. Indices may share them.
-    basis : ndarray
-    rotations : tuple
-        For each index, the basis that must multiply its matrix before anything else, or None.
-    scale : ndarray
-        What remains of the basis after that, which is diagonal.
-    """
-
-    slots: tuple[slice, ...]
-    basis: Array
-    rotations: tuple[Array | None, ...]
-    scale: Array
-
-    @classmethod
-    def of(cls, designs: Sequence[Design], scalars: int) -> Coordinates:
-        """Give each design its own coefficients."""
-        size = sum(len(design.basis) for design in designs) + scalars
-        basis, scale, slots, start = np.eye(size), np.ones(size), [], 0
-        for design in designs:
-            slots.append(slot := slice(start, start := start + len(design.basis)))
-            basis[slot, slot] = design.basis
-            scale[slot] = 1.0 if design.is_rotated else design.basis.diagonal()
-        rotations = tuple(design.basis if design.is_rotated else None for design in designs)
-        return cls(tuple(slots), basis, rotations, scale)
-
-    @property
-    def coefficients(self) -> int:
-        """How many of the parameters are coefficients."""
-        return self.slots[-1].stop
-
-    def theta(self, params: Array) -> Array:
-        """Undo the basis, for a vector or for the columns of a matrix."""
-        return np.linalg.solve(self.basis, params)
-
-    def jets(self, block: Sample, theta: Array, order: int) -> tuple[Chain, list[Jet], list[Jet]]:
-        """A block's indices and the scalars. The chain's derivatives still lack `scale`."""
-        chain, indices = Chain(theta * self.scale), []
-        equations = zip(block.designs, block.offsets, self.slots, self.rotations, strict=True)
-        for matrix, offset, slot, rotation in equations:
-            piece = Piece(matrix if rotation is None else matrix @ rotation, slot)
-            value = chain.value(piece)
-            indices.append(
-                chain.variable([piece], value if offset is None else value + offset, order)
-            )
-        scalars = [chain.scalar(i, order) for i in range(self.coefficients, len(self.scale))]
-        return chain, indices, scalars
-
-    def rescaled(self, hessian: Array) -> Array:
-        """A chain's Hessian, in theta."""
-        return hessian * self.scale * self.scale[:, None]
-
-
-@dataclass(frozen=True, eq=False)
 class Kernel:
-    """A family in coordinates: all that a block of rows needs, wherever the block is."""
+    """A problem without its data: all that must travel to a block of rows, wherever that is."""
 
     family: Family
-    coordinates: Coordinates
+    parameters: Parameters
 
     def evaluate(self, block: Sample, theta: Array, order: int) -> Evaluation:
         """The block's log-likelihood and `order` derivatives, for one theta or a stack of them."""
-        chain, indices, scalars = self.coordinates.jets(block, theta, order)
+        chain, indices, scalars = self.parameters.jets(block, theta, order)
         units, rows, coupling = self.family.contributions(chain, indices, scalars, block)
         gradient = hessian = None
         weights = block.weights
         if order >= 1:
-            gradient = chain.gradient(rows, weights) * self.coordinates.scale
+            gradient = chain.gradient(rows, weights) * self.parameters.scale
         if order == 2:
             hessian = chain.hessian(rows, weights)
-            hessian = self.coordinates.rescaled(hessian if coupling is None else hessian + coupling)
+            hessian = self.parameters.rescaled(hessian if coupling is None else hessian + coupling)
         return Evaluation(weigh(block.unit_weights, units).sum(axis=-1), gradient, hessian)
 
     def units(self, block: Sample, theta: Array) -> Array:
         """Each unit's log-likelihood, before its weight and without binomial coefficients."""
-        return self.family.contributions(*self.coordinates.jets(block, theta, 0), block).units
+        return self.family.contributions(*self.parameters.jets(block, theta, 0), block).units
 
-    def scores(self, block: Sample, theta: Array) -> Array:
-        """Each unit's gradient, before its weight."""
-        chain, indices, scalars = self.coordinates.jets(block, theta, 1)
+    def scores(self, block: Sample, theta: Array, weights: Array | None = None) -> Array:
+        """Each unit's gradient, times its entry of `weights`."""
+        chain, indices, scalars = self.parameters.jets(block, theta, 1)
         rows = self.family.contributions(chain, indices, scalars, block).rows
         if block.unit_starts is None:
-            return chain.jacobian(rows, block.size) * self.coordinates.scale
-        rows = rows if block.frequency is None else rows * block.frequency
-        scores = np.add.reduceat(chain.jacobian(rows, block.size), block.unit_starts)
-        return scores * self.coordinates.scale
+            scores = chain.jacobian(rows, block.size)
+        else:
+            rows = rows if block.frequency is None else rows * block.frequency
+            scores = np.add.reduceat(chain.jacobian(rows, block.size), block.unit_starts)
+        return weigh(weights, (scores * self.parameters.scale).T).T
 
     def information(self, block: Sample, theta: Array) -> Array:
         """The block's expected information."""
-        chain, indices, scalars = self.coordinates.jets(block, theta, 1)
+        chain, indices, scalars = self.parameters.jets(block, theta, 1)
         rows = self.family.information(indices, scalars, block)
-        return -self.coordinates.rescaled(chain.hessian(-rows, block.weights))
+        return -self.parameters.rescaled(chain.hessian(-rows, block.weights))
 
 
 @dataclass(frozen=True, eq=False)
-class Likelihood:
-    """A kernel over a sample. Calling it gives the log-likelihood without binomial coefficients."""
+class Problem:
+    """A family over a dataset. Calling it gives the log-likelihood, without binomial coefficients.
 
-    kernel: Kernel
-    sample: Sample
+    Attributes
+    ----------
+    dataset : Dataset
+    family : Family
+    parameters : Parameters
+    cones : tuple
+        If there are any, the problem is the limit of the likelihood along them.
+    held : ndarray or None
+        A restriction: ``held @ theta`` stays as it is at the start of a search.
+    rows : Sample or None
+        Other rows than the dataset's, such as a subsample.
+    """
+
+    dataset: Dataset
+    family: Family
+    parameters: Parameters
+    cones: Cones = ()
+    held: Array | None = None
+    rows: Sample | None = None
+
+    @classmethod
+    def of(cls, dataset: Dataset, family: Family) -> Problem:
+        """With the parameters that the family has for the dataset's equations."""
+        return cls(dataset, family, family.parameters(dataset.spec))
 
     def __call__(self, theta: Array, order: int) -> Evaluation:
         """The value and `order` derivatives."""
         evaluate = functools.partial(self.kernel.evaluate, theta=theta, order=order)
         return Evaluation(*self.summed.sum(evaluate, units=True))
 
-    @property
-    def summed(self) -> Sample:
-        """The sample; with repeated units as weights, where a unit is costly enough to look."""
-        return self.sample.collapsed if self.family.cost > 10 else self.sample
-
-    @property
-    def family(self) -> Family:
-        """The kernel's family."""
-        return self.kernel.family
-
-    @property
-    def coordinates(self) -> Coordinates:
-        """The kernel's coordinates."""
-        return self.kernel.coordinates
-
-    @property
-    def thinned(self) -> Likelihood | None:
-        """The same over a subsample of a large sample."""
-        return None if self.summed.thinned is None else replace(self, sample=self.summed.thinned)
-
     def information(self, theta: Array) -> Array:
         """The expected information."""
         return self.sample.sum(functools.partial(self.kernel.information, theta=theta), units=True)
+
+    def index_derivatives(self, theta: Array) -> Array:
+        """For a model of one index: each row's score in it, its curvature, and its information."""
+        if len(self.spec.equations) > 1 or self.parameters.scalars:
+            raise ValueError(
+                "This is defined for a model of one index and no further parameters. Use "
+                "resid_pearson, or the model's score_obs and hessian."
+            )
+
+        def derivatives(block: Sample) -> Array:
+            _, indices, scalars = self.parameters.jets(block, theta, 2)
+            rows = self.family.loglike(indices, scalars, block)
+            information = self.family.information(indices, scalars, block).second[0, 0]
+            return np.column_stack([rows.first[0], rows.second[0, 0], information])
+
+        return self.sample.collect(derivatives).T
+
+    @property
+    def spec(self) -> Specification:
+        """The dataset's."""
+        return self.dataset.spec
+
+    @property
+    def kernel(self) -> Kernel:
+        """The family and the parameters."""
+        return Kernel(self.family, self.parameters)
+
+    @functools.cached_property
+    def sample(self) -> Sample:
+        """The rows as the family reads them."""
+        if self.rows is not None:
+            return self.rows
+        return self.family.arranged(without_certain(self.dataset.sample, self.cones))
+
+    @property
+    def summed(self) -> Sample:
+        """The sample; with repeated units as weights, where units cost enough to look for them."""
+        return self.sample.collapsed if self.family.cost > 10 else self.sample
+
+    @property
+    def thinned(self) -> Problem | None:
+        """The same over a subsample, if the sample is large."""
+        return None if self.summed.thinned is None else self.over(self.summed.thinned)
+
+    @functools.cached_property
+    def free(self) -> Array:
+        """Orthonormal columns that span the directions in which theta may move."""
+        free = np.eye(self.parameters.size)
+        if self.cones:
+            free = restricted(free, self.parameters.open_directions(self.cones).T)
+        return free if self.held is None else restricted(free, self.held)
+
+    def over(self, rows: Sample) -> Problem:
+        """The same over other rows."""
+        return replace(self, rows=rows)
+
+    def at_limit(self, cones: Cones) -> Problem:
+        """The limit along other cones; with none, the likelihood itself."""
+        cones = cones if any(cones) else ()
+        return self if cones == self.cones else replace(self, cones=cones, rows=None)
+
+    def holding(self, rows: Array) -> Problem:
+        """The same with ``rows @ theta`` held too."""
+        held = rows if self.held is None else np.vstack([self.held, rows])
+        return replace(self, held=held, rows=self.sample)
+
+    def with_designs(
+        self, names: Sequence[Sequence[str]], build: Callable[[Sample], Sequence[Array]]
+    ) -> Problem:
+        """The same family with other matrices, over the rows that are not predicted perfectly."""
+        dataset = replace(self.dataset, rows=without_certain(self.dataset.sample, self.cones))
+        return Problem.of(dataset.with_designs(names, build), self.family)
+
+
+def without_certain(sample: Sample, cones: Cones) -> Sample:
+    """The sample without the responses that are certain in the limit, and so add nothing."""
+
+    def hide(rows: Sample) -> Sample:
+        pairs = zip(cones, rows.designs, strict=True)
+        masks = [None if cone is None else ~cone.moves(matrix) for cone, matrix in pairs]
+        won, lost = (tuple(map(weigh, masks, counts)) for counts in (rows.successes, rows.failures))
+        return replace(rows, successes=won, failures=lost, is_binary=False)
+
+    return sample.map(hide) if cones else sample

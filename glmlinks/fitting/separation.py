@@ -9,22 +9,24 @@ linear program decides.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 from statsmodels.tools.sm_exceptions import PerfectSeparationError, PerfectSeparationWarning
 
+from glmlinks.data.dataset import Dataset, per_dataset
 from glmlinks.data.formula.design import Design
-from glmlinks.data.sample import Sample, weigh
+from glmlinks.data.sample import Sample
 from glmlinks.fitting.family import SingleIndex
-from glmlinks.fitting.problem import Coordinates, Kernel, Likelihood
+from glmlinks.fitting.parameters import Cones, Parameters
+from glmlinks.fitting.problem import Problem
 from glmlinks.links import Logit
 from glmlinks.numerics import Array, linalg
 from glmlinks.numerics.cone import Cone, cleaned, distinct_rows, unit_rows
-from glmlinks.numerics.newton import Maximum, maximize
+from glmlinks.numerics.newton import Maxima, Maximum, maximize
 
 #: For rows of length one and directions in the unit cube, margins below this are ties.
 _TIE = 1e-9
@@ -43,7 +45,7 @@ class SeparationError(PerfectSeparationError, ValueError):
     """The data are separated, and the model has no limit to report."""
 
 
-class Pilot(NamedTuple):
+class Check(NamedTuple):
     """What a logit fit of one equation showed.
 
     Attributes
@@ -67,44 +69,80 @@ class Pilot(NamedTuple):
     is_complete: bool = False
 
 
-def examine(sample: Sample, design: Design) -> Pilot:
-    """Decide separation for a sample of one equation."""
-    likelihood = Likelihood(Kernel(SingleIndex(Logit()), Coordinates.of([design], 0)), sample)
+@per_dataset
+def checks(dataset: Dataset) -> list[Check]:
+    """One for each equation. That of a scale is not checked, and counts as not separated."""
+    found = [_check(dataset, *equation) for equation in equations(dataset)]
+    return found + [Check(None)] * (len(dataset.spec.equations) - len(found))
+
+
+def cones(dataset: Dataset) -> Cones:
+    """Each equation's cone; empty if the data are not separated."""
+    found = tuple(check.cone for check in checks(dataset))
+    return found if any(found) else ()
+
+
+@per_dataset
+def equations(dataset: Dataset) -> list[tuple[Sample, Design]]:
+    """Each outcome's equation on its own, with rows as the units."""
+    spec, sample = dataset.spec, dataset.sample
+    if len(spec.equations) == 1 and "groups" not in spec.option_columns:
+        return [(sample, spec.equations[0].design)]
+    return [
+        (sample.map(functools.partial(Sample.equation, equation=j)), spec.equations[j].design)
+        for j in range(len(spec.outcomes))
+    ]
+
+
+def require_variation(problem: Problem) -> None:
+    """Refuse an outcome that never varies, which is the plainest case of separation."""
+    totals = problem.dataset.sample.totals
+    for name, won, lost in zip(
+        problem.spec.outcome_names, totals.successes, totals.failures, strict=True
+    ):
+        if not (won and lost):
+            raise SeparationError(
+                f"{name} is a {'success' if won else 'failure'} in every row used, so the "
+                "likelihood has no maximum. Check the subset and the rows lost to missing "
+                f"values. {problem.family.separation_advice}"
+            )
+
+
+def _check(dataset: Dataset, sample: Sample, design: Design) -> Check:
+    logit = Problem(
+        dataset, SingleIndex(Logit()), Parameters.of([design], design.names), rows=sample
+    )
     # Rows that are not separated, and have full rank, prove it of any sample that holds them.
-    for attempt in filter(None, [likelihood.thinned, likelihood]):
-        start = centred_start(attempt.sample, design, special.logit)
-        steps = 12 if attempt.sample is sample and likelihood.thinned else 25
+    for attempt in filter(None, [logit.thinned, logit]):
+        start = intercept_alone(attempt.sample, design, special.logit)
+        steps = 12 if attempt is logit and logit.thinned else 25
         found = maximize(attempt, start, tol=1e-3, maxiter=steps)
-        if _proves_overlap(attempt.sample, design, found):
-            return Pilot(found.point, found.value, attempt is not likelihood)
+        if found.converged and proves_overlap(attempt.sample, design, found):
+            return Check(found.point, found.value, attempt is not logit)
     cone, is_complete = _solve(sample, design)
-    return Pilot(None, cone=cone, is_complete=is_complete)
+    return Check(None, cone=cone, is_complete=is_complete)
 
 
-def centred_start(sample: Sample, design: Design, link: Callable[[float], Any]) -> Array:
+def intercept_alone(sample: Sample, design: Design, link: Callable[[float], Any]) -> Array:
     """Theta with no slopes, which gives about the overall share of successes."""
-    level = link(success_share(sample))
+    level = link(sample.totals.success_share)
     if sample.has_offsets:
         total, rows = sample.sum(lambda block: (block.offset(0).sum(), block.size))
         level = level - total / rows
     return np.linalg.solve(design.basis, level * design.constant)
 
 
-def success_share(sample: Sample) -> float:
-    """The share of successes in the first outcome, kept off 0 and 1."""
-    successes, failures = sample.totals.successes[0], sample.totals.failures[0]
-    return float(np.clip(successes / (successes + failures), 1e-9, 1 - 1e-9))
-
-
-def _proves_overlap(sample: Sample, design: Design, found: Maximum) -> bool:
-    """Whether the residuals, corrected by a Newton step, are Stiemke's positive weights.
+def proves_overlap(sample: Sample, design: Design, found: Maximum | Maxima) -> Any:
+    """Whether a logit's residuals, corrected by a Newton step, are Stiemke's positive weights.
 
     The correction multiplies each weight by at least one minus the step's change of its index.
+    For a stack of fits, there is an answer for each.
     """
-    if not found.converged or linalg.condition_number(-found.hessian) > 1e10:
-        return False
-    move = design.basis @ found.step
-    return sample.reduce(lambda b: np.abs(b.designs[0] @ move).max(initial=0), max) < 0.5
+    moves = found.step @ design.basis.T
+    largest = sample.reduce(
+        lambda b: np.abs(moves @ b.designs[0].T).max(axis=-1, initial=0), np.maximum
+    )
+    return (largest < 0.5) & (linalg.condition_number(-found.hessian) < 1e10)
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,31 +264,3 @@ def _best_direction(
 def _generators(cone: Cone, block: Sample) -> Array:
     points = cleaned(cone.project(block.designs[0])) * np.sign(block.signs[0])[:, None]
     return distinct_rows(unit_rows(points[points.any(axis=1)]))
-
-
-def limit_sample(sample: Sample, cones: Sequence[Cone | None]) -> Sample:
-    """The sample without the responses that are certain in the limit, and so add nothing."""
-
-    def hide(rows: Sample) -> Sample:
-        masks = [
-            None if cone is None else ~cone.moves(matrix)
-            for cone, matrix in zip(cones, rows.designs, strict=True)
-        ]
-        return replace(
-            rows,
-            successes=tuple(map(weigh, masks, rows.successes)),
-            failures=tuple(map(weigh, masks, rows.failures)),
-            is_binary=False,
-        )
-
-    return sample.map(hide) if any(cones) else sample
-
-
-def directions(cone: Cone | None, size: int) -> Array:
-    """For each coefficient: 0 if it is finite, inf or -inf, or NaN if its sign is open."""
-    if cone is None:
-        return np.zeros(size)
-    sides = cone.sides(cone.project(np.eye(size)))
-    return np.where(
-        sides == 0, 0.0, np.where(sides > 0, np.inf, np.where(sides < 0, -np.inf, np.nan))
-    )

@@ -245,6 +245,24 @@ class Scored:
         )
         return sums.groupby(self._bin_of_levels(count)).sum().reset_index(drop=True)
 
+    def pearson_statistic(self) -> float:
+        """The weighted sum of the squared Pearson residuals."""
+        squares = self.frequency * self.sampling * self.pearson_residuals() ** 2
+        return float(squares[self.trials > 0].sum())
+
+    def plot_calibration(self, count: int, ax: Any) -> Any:
+        """Draw observed shares against predicted ones in so many `bins`."""
+        from glmlinks.inference import plots
+
+        return plots.calibration(self.bins(count), self.design_effect(count)[0], ax)
+
+    def plot_residuals(self, count: int | None, ax: Any) -> Any:
+        """Draw the mean residuals in so many `bins`."""
+        from glmlinks.inference import plots
+
+        count = count or int(np.clip(np.sqrt(self.levels["individuals"].sum()), 3, 60))
+        return plots.binned_residuals(self.bins(count), self.design_effect(count)[0], ax)
+
 
 def hosmer_lemeshow(scored: Scored, groups: int, is_held_out: bool) -> HypothesisTest:
     """Observed against expected successes in groups of similar probability."""
@@ -355,10 +373,11 @@ class Roc(Summarized):
         """Draw the curve, on `ax` if one is given, and return the figure."""
         from glmlinks.inference import plots
 
-        return plots.roc(self, ax)
+        label = "AUC {:.3f} ({:.3f} to {:.3f})".format(self.auc, *self.conf_int())
+        return plots.roc(self.summary_frame(), label, ax)
 
     def plot_accuracy(self, ax: Any = None) -> Any:
         """Draw accuracy and the two rates against the cutoff, and return the figure."""
         from glmlinks.inference import plots
 
-        return plots.accuracy(self, ax)
+        return plots.accuracy(self.summary_frame(), ax)

@@ -1,191 +1,234 @@
-"""Covariances of the estimates: model-based, sandwich and clustered."""
+"""Covariances of the estimates: model-based, sandwich and clustered.
+
+A new one subclasses `Covariance`, and is named in `choose` and in ``storage/fits.py``.
+"""
 
 from __future__ import annotations
 
-import functools
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
-from scipy import linalg
 
-from glmlinks.data.sample import Sample, weigh
-from glmlinks.fitting.problem import Kernel, Likelihood
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.messages import check_choice, check_keywords
+from glmlinks.data.sample import Sample, require_constant_in_groups
+from glmlinks.fitting import separation
+from glmlinks.fitting.fit import Fit
+from glmlinks.fitting.problem import Problem
+from glmlinks.inference import sandwich
 from glmlinks.numerics import Array
-from glmlinks.numerics.jet import Jet
-from glmlinks.numerics.linalg import condition_number, gram, inverse_within
+from glmlinks.numerics.linalg import inverse_root, inverse_within
 
 COVARIANCE_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "robust", "cluster")
-_LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
 
 
-def sandwich(
-    likelihood: Likelihood,
-    theta: Array,
-    bread: Array,
-    free: Array,
-    kind: str,
-    corrects: bool = True,
-) -> tuple[Array, int]:
-    """The sandwich around `bread`, the inverse information, and the number of clusters."""
-    kernel, rank = likelihood.kernel, free.shape[1]
-    if kind == "cluster":
-        weighted = functools.partial(_weighted_scores, kernel, theta)
-        meat, count = likelihood.sample.reduce_sums_by("cluster", weighted, _cluster_meat)
-        if count < 2:
-            raise ValueError("Clustered errors need at least two clusters.")
-        return bread @ meat @ bread * (count / (count - 1) if corrects else 1), int(count)
-    inverse = None
-    if kind in _LEVERAGE_POWERS:
-        inverse = inverse_within(likelihood.information(theta), free)
-    meat, count = likelihood.sample.sum(
-        functools.partial(_meat, kernel, theta, kind, inverse), units=True
-    )
-    lost = {"HC1": rank, "robust": 1}.get(kind, 0)
-    if count <= max(lost, rank):
-        raise ValueError(
-            f"cov_type={kind!r} is undefined with {count:g} independent units and {rank} "
-            "parameters. Use cov_type='nonrobust', or give the data as one row per individual."
-        )
-    return bread @ meat @ bread * count / (count - lost), 0
-
-
-def blind_directions(
-    likelihood: Likelihood, theta: Array, covariance: Array, root: Array, by_cluster: bool
-) -> Array:
-    """The part of `root`, a root of the model-based covariance, that a sandwich cannot see.
-
-    Residuals show no variance in a direction that one unit alone determines, or that is fitted
-    perfectly. Too few clusters make the sandwich singular in any case, and a penalty hides its
-    zeros; then, `by_cluster`, the directions of a single cluster are sought instead.
-    """
-    if not np.isfinite(covariance).all():
-        return root[:, :0]
-    if not by_cluster:
-        whitener = np.linalg.pinv(root)
-        ratios, vectors = np.linalg.eigh(whitener @ covariance @ whitener.T)
-        return root @ vectors[:, ratios < 1e-8]
-    # Give each cluster a number. A direction lies within one cluster if, weighted by their
-    # information in it, those numbers have no variance.
-    plain, first, second = (
-        -root.T
-        @ replace(likelihood, sample=likelihood.sample.map(functools.partial(_numbered, power)))(
-            theta, 2
-        ).hessian
-        @ root
-        for power in range(3)
-    )
-    if condition_number(plain) > 1e12:
-        return root[:, :0]
-    means, vectors = linalg.eigh(first, plain)
-    variances = np.einsum("ij,ij->j", vectors, second @ vectors) - means**2
-    return root @ np.linalg.qr(vectors[:, np.abs(variances) < 1e-9])[0]
-
-
-def _numbered(power: int, sample: Sample) -> Sample:
-    """Weighted by a power of a number between 1 and 2, which the cluster's label fixes."""
-    labels = sample.labels["cluster"]
-    numbers = 1 + pd.util.hash_array(labels.categories.astype(str).to_numpy(object)) / 2.0**64
-    return replace(sample, sampling=weigh(sample.sampling, numbers[labels.codes] ** power))
-
-
-def score_products(likelihood: Likelihood, theta: Array) -> Array:
-    """The sum of the outer products of the units' scores."""
-    return likelihood.sample.sum(
-        functools.partial(_meat, likelihood.kernel, theta, "HC0", None), units=True
-    )[0]
-
-
-def _informative(block: Sample) -> Array:
-    """1 for each unit with an observed outcome; perfectly predicted ones have none."""
-    seen = sum(block.trials(j) for j in range(len(block.successes)))
-    seen = seen if block.unit_starts is None else np.add.reduceat(seen, block.unit_starts)
-    return np.minimum(seen, 1.0)
-
-
-def _weighted_scores(kernel: Kernel, theta: Array, block: Sample) -> Array:
-    scores = weigh(block.unit_weights, kernel.scores(block, theta).T).T
-    return np.column_stack([scores, _informative(block)])
-
-
-def _cluster_meat(sums: Array) -> tuple[Array, int]:
-    return sums[:, :-1].T @ sums[:, :-1], int(np.count_nonzero(sums[:, -1]))
-
-
-def _meat(
-    kernel: Kernel, theta: Array, kind: str, inverse: Array | None, block: Sample
-) -> tuple[Array, float]:
-    if inverse is None:
-        scores = kernel.scores(block, theta)
-    else:
-        hat = Hat.of(kernel, theta, inverse, block)
-        if hat.shares.max(initial=0) > 1 - 1e-7:
-            raise ValueError(
-                f"cov_type={kind!r} is undefined here, because some row has leverage 1: it alone "
-                "determines a coefficient. Use 'HC0' or 'HC1'."
-            )
-        scores = hat.adjusted_scores(_LEVERAGE_POWERS[kind])
-    frequency = block.unit_frequency
-    scaled = weigh(block.per_unit(block.sampling), scores.T)
-    scaled = scaled if frequency is None else scaled * np.sqrt(frequency)
-    return gram(scaled.T), weigh(frequency, _informative(block)).sum()
-
-
-class Hat(NamedTuple):
-    """Each row's block of the hat matrix: W G, for information W and variance G of its indices.
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The inverse information, times any dispersion; and the base of the others.
 
     Attributes
     ----------
-    shares : ndarray
-        The eigenvalues of each block. They add up to the row's leverage.
-    directions : ndarray
-        The square root of W times the eigenvectors.
-    variance, slopes : ndarray
-        G, and the log-likelihood's derivatives in the indices.
-    jacobians : ndarray
-        The derivative of each index in theta.
+    cov_type, information, scale, use_t
+        As in ``fit``.
     """
 
-    shares: Array
-    directions: Array
-    variance: Array
-    slopes: Array
-    jacobians: Array
+    cov_type: str = "nonrobust"
+    information: str = "observed"
+    scale: str | float | None = None
+    use_t: bool = False
+    #: Whether the errors hold without the likelihood being right.
+    is_sandwich: ClassVar[bool] = False
 
-    @classmethod
-    def of(cls, kernel: Kernel, theta: Array, inverse: Array, block: Sample) -> Hat:
-        """The blocks for one copy of each row, given the inverse information."""
-        chain, indices, scalars = kernel.coordinates.jets(block, theta, 1)
-        variables: list[Jet] = [*indices, *scalars]
-        jacobians = np.stack([chain.jacobian(jet, block.size).T for jet in variables])
-        jacobians *= kernel.coordinates.scale[:, None]
-        variance = np.einsum("apn,bpn->nab", inverse @ jacobians, jacobians)
-        information = np.zeros_like(variance)
-        for (a, b), entry in kernel.family.information(indices, scalars, block).second.items():
-            information[:, a, b] = information[:, b, a] = weigh(block.sampling, entry)
-        slopes = np.zeros(variance.shape[:2])
-        for a, slope in kernel.family.loglike(indices, scalars, block).first.items():
-            slopes[:, a] = slope
-        if len(variables) == 1 or not np.isfinite(inverse).all():
-            return cls(
-                (information * variance)[:, 0],
-                np.sqrt(np.abs(information)),
-                variance,
-                slopes,
-                jacobians,
+    def estimate(self, fit: Fit, dispersion: float) -> dict[str, Any]:
+        """The ``matrix`` in theta and the number of ``clusters``, as plain values.
+
+        A sandwich adds ``blind``, if there are directions that it cannot see.
+        """
+        bread = inverse_within(self.information_of(fit, fit.problem), fit.free)
+        return {"matrix": bread * dispersion, "clusters": 0}
+
+    def around(
+        self, problem: Problem, theta: Array, bread: Array, free: Array
+    ) -> tuple[Array, int]:
+        """The covariance at any point, given the inverse information; and the clusters in it."""
+        return bread, 0
+
+    def information_of(self, fit: Fit, problem: Problem) -> Array:
+        """The observed or the expected information of a problem, at a fit."""
+        if self.uses_expected(fit):
+            return problem.information(fit.theta)
+        return -(fit.hessian if problem is fit.problem else problem(fit.theta, 2).hessian)
+
+    def uses_expected(self, fit: Fit) -> bool:
+        """Whether the information is the expected one."""
+        return self.information == "expected" or fit.estimator.reduces_bias
+
+    def name(self, errors: Mapping[str, Any]) -> str:
+        """What a table calls it, given its `estimate`."""
+        return self.cov_type
+
+    def df(self, errors: Mapping[str, Any], df_resid: float) -> float:
+        """The degrees of freedom of t and F tests, given its `estimate`."""
+        return df_resid
+
+    def labelled(self, dataset: Dataset) -> Dataset:
+        """The dataset of the fit, with any labels that this covariance needs."""
+        return dataset
+
+
+class Sandwich(Covariance):
+    """Robust to the variance of each unit being wrong."""
+
+    is_sandwich = True
+
+    def estimate(self, fit: Fit, dispersion: float) -> dict[str, Any]:
+        """See `Covariance.estimate`."""
+        problem, information = fit.problem, self.information_of(fit, fit.problem)
+        bread = inverse_within(information, fit.free)
+        matrix, clusters = self.around(problem, fit.theta, bread, fit.free)
+        weight = problem.dataset.sample.totals.mean_weight
+        if fit.estimator.is_penalised and (cones := separation.cones(problem.dataset)):
+            # Separated rows have hardly any residual, and would make the errors vanish. They and
+            # the penalty enter with the variance that the model gives them.
+            known = self.information_of(fit, problem.at_limit(cones))
+            matrix = matrix + bread @ (information - known) @ bread * weight
+        errors = {"matrix": matrix, "clusters": clusters}
+        if np.isfinite(matrix).all():
+            root = fit.free @ inverse_root(fit.free.T @ information @ fit.free)
+            root *= np.sqrt(weight * dispersion)
+            # Few clusters make a sandwich singular in any case, and a penalty hides its zeros.
+            if clusters and (clusters <= root.shape[1] or fit.estimator.is_penalised):
+                blind = sandwich.within_one_cluster(self._with_labels(problem), fit.theta, root)
+            else:
+                blind = sandwich.without_variance(matrix, root)
+            errors |= {"blind": blind} if blind.size else {}
+        return errors
+
+    def around(
+        self, problem: Problem, theta: Array, bread: Array, free: Array
+    ) -> tuple[Array, int]:
+        """See `Covariance.around`."""
+        inverse, rank = None, free.shape[1]
+        if power := {"HC2": 0.5, "HC3": 1.0}.get(self.cov_type, 0.0):
+            inverse = inverse_within(problem.information(theta), free)
+        meat, count = sandwich.unit_products(problem, theta, inverse, power)
+        if count <= rank:
+            raise ValueError(
+                f"cov_type={self.cov_type!r} is undefined with {count:g} independent units and "
+                f"{rank} parameters. Use cov_type='nonrobust', or give the data as one row per "
+                "individual."
             )
-        values, vectors = np.linalg.eigh(information)
-        root = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
-        shares, vectors = np.linalg.eigh(root.mT @ variance @ root)
-        return cls(shares, root @ vectors, variance, slopes, jacobians)
+        lost = {"HC1": rank, "robust": 1}.get(self.cov_type, 0)
+        return bread @ meat @ bread * count / (count - lost), 0
 
-    def adjusted_scores(self, power: float) -> Array:
-        """Each row's score, inflated by ``(I - W G) ** -power``."""
-        shares = np.maximum(self.shares, 1e-300)
-        gains = np.expm1(-power * np.log1p(-shares)) / shares
-        pull = np.einsum(
-            "nak,na->nk", self.directions, np.einsum("nab,nb->na", self.variance, self.slopes)
+    def _with_labels(self, problem: Problem) -> Problem:
+        return replace(problem, dataset=self.labelled(problem.dataset), rows=None)
+
+
+@dataclass(frozen=True, eq=False)
+class Clustered(Sandwich):
+    """Robust to any dependence within clusters.
+
+    Attributes
+    ----------
+    corrects : bool
+        Whether it has the small-sample factor G / (G - 1).
+    column : str
+        The column of the labels; empty if they were an array.
+    labels : Categorical or None
+        Those of the fit's rows. None if the rows are not in memory.
+    """
+
+    corrects: bool = True
+    column: str = ""
+    labels: Any = None
+
+    def around(
+        self, problem: Problem, theta: Array, bread: Array, free: Array
+    ) -> tuple[Array, int]:
+        """See `Covariance.around`."""
+        meat, count = sandwich.cluster_products(self._with_labels(problem), theta)
+        if count < 2:
+            raise ValueError("Clustered errors need at least two clusters.")
+        return bread @ meat @ bread * (count / (count - 1) if self.corrects else 1), int(count)
+
+    def name(self, errors: Mapping[str, Any]) -> str:
+        """See `Covariance.name`."""
+        return f"{errors['clusters']:,} clusters"
+
+    def df(self, errors: Mapping[str, Any], df_resid: float) -> float:
+        """See `Covariance.df`."""
+        return errors["clusters"] - 1
+
+    def labelled(self, dataset: Dataset) -> Dataset:
+        """See `Covariance.labelled`."""
+        if self.labels is None:
+            return replace(dataset, rows=dataset.labelled(cluster=self.column))
+        labels = {**dataset.sample.labels, "cluster": self.labels}
+        return replace(dataset, rows=replace(dataset.sample, labels=labels))
+
+
+def choose(
+    problem: Problem,
+    cov_type: str,
+    cov_kwds: Mapping[str, Any] | None,
+    information: str,
+    scale: Any,
+    use_t: bool,
+) -> tuple[Covariance, Dataset]:
+    """The covariance that the arguments of ``fit`` ask for, and the rows that it can use."""
+    cov_type = {kind.lower(): kind for kind in COVARIANCE_TYPES}.get(
+        str(cov_type).lower(), cov_type
+    )
+    check_choice("cov_type", cov_type, COVARIANCE_TYPES)
+    check_choice("information", information, ["observed", "expected"])
+    keywords = dict(cov_kwds or {})
+    if (cov_type == "cluster") != bool(keywords) or (keywords and "groups" not in keywords):
+        raise ValueError(
+            "cov_type='cluster' and cov_kwds={'groups': 'column'} go together; "
+            "no other covariance takes cov_kwds."
         )
-        slopes = self.slopes + np.einsum("nak,nk->na", self.directions, gains * pull)
-        return np.einsum("apn,na->np", self.jacobians, slopes)
+    if keywords.pop("df_correction", True) is not True:
+        raise ValueError("With clusters, t tests always have G - 1 degrees of freedom.")
+    check_keywords(keywords, ["groups", "use_correction"])
+    options = cov_type, information, _checked_scale(problem, scale, cov_type), use_t
+    if cov_type != "cluster":
+        return (Covariance if cov_type == "nonrobust" else Sandwich)(*options), problem.dataset
+    groups, corrects = keywords["groups"], bool(keywords.get("use_correction", True))
+    dataset, sample = _with_clusters(problem.dataset, groups)
+    labels = sample.labels["cluster"] if isinstance(sample, Sample) else None
+    return Clustered(*options, corrects, groups if isinstance(groups, str) else "", labels), dataset
+
+
+def _checked_scale(problem: Problem, scale: Any, cov_type: str) -> str | float | None:
+    if scale is None or scale == 1:
+        return None
+    if not problem.family.is_binomial:
+        raise ValueError("scale= is for BinomialModel; this model does not take it.")
+    if cov_type != "nonrobust":
+        raise ValueError("Sandwich errors already allow for overdispersion. Leave out scale=.")
+    if isinstance(scale, str) and scale.upper() == "X2":
+        problem.dataset.require_in_memory("scale='X2', unlike cov_type='robust',")
+        return "X2"
+    if isinstance(scale, str) or not 0 < scale < np.inf:
+        raise ValueError(f"scale must be 'X2' or a positive number, not {scale!r}.")
+    return float(scale)
+
+
+def _with_clusters(dataset: Dataset, groups: Any) -> tuple[Dataset, Sample]:
+    """The dataset of the rows that have a label, and its sample with the labels."""
+    if np.ndim(groups) == 2 and np.shape(groups)[1] > 1:
+        raise ValueError("Errors are clustered one way only. Give one label per row.")
+    sample = dataset.labelled(cluster=groups)
+    if sample.sum(lambda block: np.sum(block.labels["cluster"].codes < 0)):
+        dataset = dataset.without_unlabelled(groups)
+        sample = dataset.sample
+    if "groups" in dataset.spec.option_columns:
+        require_constant_in_groups(
+            sample,
+            lambda block: block.labels["cluster"].codes,
+            "Each group must lie within one cluster. Cluster on the groups or on something larger.",
+        )
+    return dataset, sample

@@ -2,44 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, optimize, special
+from scipy import special
 
 from glmlinks.inference import summary as tables
 from glmlinks.inference.summary import Section, Summarized, Summary
-from glmlinks.numerics import Array
-from glmlinks.numerics.linalg import inverse_within, triangle
-from glmlinks.numerics.newton import Objective
-
-
-class Restriction(NamedTuple):
-    """``matrix @ params == values``, with scalars on their unbounded scale.
-
-    It is tested within the model in which ``given @ params`` is zero, if that is not None.
-    """
-
-    name: str
-    matrix: Array
-    values: Array
-    on_boundary: bool = False
-    given: Array | None = None
-
-    def with_given(self) -> Restriction:
-        """The restriction and what is given, together."""
-        if self.given is None:
-            return self
-        values = np.append(self.values, np.zeros(len(self.given)))
-        return Restriction(self.name, np.vstack([self.matrix, self.given]), values)
-
-    def only_given(self) -> Restriction:
-        """What is given, as a restriction."""
-        assert self.given is not None
-        return Restriction(self.name, self.given, np.zeros(len(self.given)))
 
 
 @dataclass(frozen=True, repr=False)
@@ -130,84 +102,3 @@ class HypothesisTest(Summarized):
         if self.table is not None:
             sections.append(Section.of_frame(self.table, self.table.index.name))
         return Summary(self.name, sections, self.notes)
-
-
-def wald_statistic(gaps: Array, loadings: Array, rows: Array) -> float:
-    """``gaps' V^-1 gaps`` for ``V = loadings @ loadings.T``; NaN if V is singular.
-
-    `rows` are the tested combinations in theta. Made orthogonal, they keep a hypothesis about
-    nearly dependent columns, such as the powers of a year, from looking singular.
-    """
-    if not (len(gaps) and np.isfinite(gaps).all() and np.isfinite(loadings).all()):
-        return np.nan
-    both = linalg.solve_triangular(triangle(rows.T), np.column_stack([gaps, loadings]), trans="T")
-    gaps, loadings = both[:, 0], both[:, 1:]
-    lengths = np.linalg.norm(loadings, axis=1)
-    if not (lengths > 0).all():
-        return np.nan
-    vectors, values, _ = np.linalg.svd(loadings / lengths[:, None], full_matrices=False)
-    if len(values) < len(gaps) or values[-1] < 2e-7 * values[0]:
-        return np.nan
-    return float(np.sum(((gaps / lengths) @ vectors / values) ** 2))
-
-
-def limit_by_newton(
-    objective: Objective, start: Array, free: Array, direction: Array, level: float
-) -> Array | None:
-    """The point that goes farthest in `direction` while the objective stays at `level`.
-
-    Each step goes to that point of the quadratic approximation, after Venzon and Moolgavkar
-    (1988). None if that does not settle, as it need not far from a quadratic.
-    """
-    point = start
-    for _ in range(8):
-        value, gradient, hessian = objective(point, 2)
-        covariance = inverse_within(-hessian, free) if np.isfinite(value) else np.nan * hessian
-        climb, reach = covariance @ gradient, covariance @ direction
-        room = 2 * (value - level) + gradient @ climb
-        if not room > 0:
-            return None
-        step = climb + reach * np.sqrt(room / (direction @ reach))
-        point = point + step
-        if -step @ hessian @ step < 1e-8 * room:
-            return point
-    return None
-
-
-def profile_limit(
-    root_drop: Callable[[float], float], inside: float, step: float, critical: float, edge: float
-) -> float:
-    """Where the root of the profile's drop reaches `critical`, going from `inside` by `step`.
-
-    The limit is `edge`, which may be infinite, if the drop never gets there.
-    """
-    seen: dict[float, float] = {}
-
-    def excess(value: float) -> float:
-        if value not in seen:
-            seen[value] = root_drop(value) - critical
-        return seen[value]
-
-    near, distance = inside, 1.0
-    for _ in range(40):
-        far = inside + distance * step
-        far = edge if (far - edge) * step >= 0 else far
-        if np.isnan(excess(far)):
-            # The fit failed there, so come back halfway.
-            distance = ((near + far) / 2 - inside) / step
-            if abs(far - near) < 0.01 * abs(step):
-                return np.nan
-            continue
-        if excess(far) > 0:
-            if excess(near) > 0:
-                return near
-            tolerance = 1e-7 * abs(far - inside)
-            return float(
-                optimize.brentq(lambda x: np.nan_to_num(excess(x)), near, far, xtol=tolerance)
-            )
-        if far == edge or distance > 1e12:
-            return edge
-        # The root is nearly linear, so aim just past where that puts the limit.
-        near = far
-        distance *= np.clip(1.05 * critical / max(excess(far) + critical, 1e-9), 1.05, 4)
-    return np.nan if np.isnan(list(seen.values())).any() else edge

@@ -10,9 +10,9 @@ from scipy import special
 
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.fitting.family import NoExpectedInformation
-from glmlinks.fitting.problem import Likelihood
-from glmlinks.fitting.search import Estimate
-from glmlinks.inference.covariance import Hat, score_products
+from glmlinks.fitting.fit import Fit
+from glmlinks.inference.fitted import Inference
+from glmlinks.inference.sandwich import Hat, unit_products
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import inverse_within
 
@@ -50,34 +50,40 @@ class Influence:
         return f"The most influential of {len(self.index):,} units:\n{frame}"
 
 
-def one_step_changes(likelihood: Likelihood, estimate: Estimate) -> tuple[Array, Array, Array]:
-    """Each unit's leverage, its pull on theta, and that pull's squared length in information.
+def of(inference: Inference) -> Influence:
+    """The influence of each unit on a fit."""
+    fit, index = inference.fit, inference.dataset.unit_index
+    leverage, scores, inverse = _leverage_and_scores(fit)
+    pulls, rank = scores @ inverse, fit.free.shape[1]
+    distances = np.sum(pulls * scores, axis=1) / inference.scale / rank
+    changes = pulls @ fit.parameters.jacobian(fit.theta).T
+    changes[:, ~fit.is_regular] = np.nan
+    cooks = distances, special.fdtrc(rank, inference.df_resid, distances)
+    return Influence(
+        leverage, cooks, changes, changes / inference.standard_errors(), index, fit.parameters.names
+    )
+
+
+def _leverage_and_scores(fit: Fit) -> tuple[Array, Array, Array]:
+    """Each unit's leverage and its score as if it were left out; and the inverse information.
 
     Without an expected information, leverage comes from the outer products of the scores.
     """
-    kernel, theta, sample = likelihood.kernel, estimate.theta, likelihood.sample
+    kernel, theta, sample = fit.problem.kernel, fit.theta, fit.problem.sample
+
+    def measure(block: Sample) -> Array:
+        hat = Hat.of(kernel, theta, inverse, block)
+        scores = weigh(block.sampling, hat.adjusted_scores(1.0).T).T
+        scores[hat.shares.max(axis=1) > 1 - 1e-7] = np.nan
+        return np.column_stack([hat.shares.sum(axis=1), scores])
+
     try:
-        inverse = inverse_within(likelihood.information(theta), estimate.free)
-
-        def measure(block: Sample) -> Array:
-            hat = Hat.of(kernel, theta, inverse, block)
-            scores = weigh(block.sampling, hat.adjusted_scores(1.0).T).T
-            scores[hat.shares.max(axis=1) > 1 - 1e-7] = np.nan
-            return np.column_stack([hat.shares.sum(axis=1), scores])
-
-        measures = sample.collect(measure)
-        leverage, scores = measures[:, 0], measures[:, 1:]
+        inverse = inverse_within(fit.problem.information(theta), fit.free)
     except NoExpectedInformation:
-        inverse = inverse_within(-estimate.hessian, estimate.free)
         scores = sample.collect(
-            lambda b: weigh(b.per_unit(b.sampling), kernel.scores(b, theta).T).T, units=True
+            lambda b: kernel.scores(b, theta, b.per_unit(b.sampling)), units=True
         )
-        products = score_products(likelihood, theta)
-        leverage = np.sum(scores @ inverse_within(products, estimate.free) * scores, axis=1)
-    changes = scores @ inverse
-    return leverage, changes, np.sum(changes * scores, axis=1)
-
-
-def cooks_distance(lengths: Array, rank: int, df_resid: float) -> tuple[Array, Array]:
-    """The distances and their tail areas."""
-    return lengths / rank, special.fdtrc(rank, df_resid, lengths / rank)
+        products = inverse_within(unit_products(fit.problem, theta)[0], fit.free)
+        return np.sum(scores @ products * scores, axis=1), scores, fit.inverse
+    measures = sample.collect(measure)
+    return measures[:, 0], measures[:, 1:], inverse

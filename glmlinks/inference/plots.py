@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,9 +12,6 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from glmlinks.inference.uncertainty import COLUMNS, critical_value
-
-if TYPE_CHECKING:
-    from glmlinks.inference.classification import Roc, Scored
 
 #: Okabe and Ito's colours, which readers with any colour vision can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -158,11 +155,10 @@ def _forest(frame: pd.DataFrame, keys: list[str], null: float | None, ax: Any) -
     return ax
 
 
-def roc(curve: Roc, ax: Any) -> Any:
+def roc(curve: pd.DataFrame, label: str, ax: Any) -> Any:
     """True against false positive rates."""
     (ax,) = panels(1, ax, size=(4.2, 4.0))
-    points, (low, high) = _spaced(curve.summary_frame()), curve.conf_int()
-    label = f"AUC {curve.auc:.3f} ({low:.3f} to {high:.3f})"
+    points = _spaced(curve)
     ax.plot(points["fpr"], points["tpr"], label=label, **style(0))
     ax.plot([0, 1], [0, 1], **GUIDE)
     ax.set(xlabel="False positive rate", ylabel="True positive rate", title="ROC curve")
@@ -170,10 +166,10 @@ def roc(curve: Roc, ax: Any) -> Any:
     return ax.figure
 
 
-def accuracy(curve: Roc, ax: Any) -> Any:
+def accuracy(curve: pd.DataFrame, ax: Any) -> Any:
     """Accuracy and the two rates against the cutoff."""
     (ax,) = panels(1, ax)
-    points = _spaced(curve.summary_frame())
+    points = _spaced(curve)
     cutoffs = np.append(1, np.clip(points["threshold"], 0, 1))
     names = {"accuracy": "Accuracy", "tpr": "True positive rate", "fpr": "False positive rate"}
     for i, (column, name) in enumerate(names.items()):
@@ -184,17 +180,11 @@ def accuracy(curve: Roc, ax: Any) -> Any:
     return ax.figure
 
 
-def calibration(scored: Scored, count: int, ax: Any) -> Any:
+def calibration(bins: pd.DataFrame, design_effect: float, ax: Any) -> Any:
     """Observed shares, with Wilson intervals, against predicted ones."""
     (ax,) = panels(1, ax, size=(4.2, 4.0))
-    bins = scored.bins(count)
     predicted, observed = bins["expected"] / bins["n"], bins["observed"] / bins["n"]
-    pull = (
-        critical_value(0.05) ** 2
-        * bins["squares"]
-        / bins["n"] ** 2
-        * scored.design_effect(count)[0]
-    )
+    pull = critical_value(0.05) ** 2 * bins["squares"] / bins["n"] ** 2 * design_effect
     centre = (observed + pull / 2) / (1 + pull)
     half = np.sqrt(pull * observed * (1 - observed) + pull**2 / 4) / (1 + pull)
     ax.vlines(predicted, centre - half, centre + half, color=COLOURS[0], linewidth=1)
@@ -205,16 +195,12 @@ def calibration(scored: Scored, count: int, ax: Any) -> Any:
     return ax.figure
 
 
-def binned_residuals(scored: Scored, count: int | None, ax: Any) -> Any:
+def binned_residuals(bins: pd.DataFrame, design_effect: float, ax: Any) -> Any:
     """Mean residuals in groups of similar probability, inside the band that should hold 95%."""
     (ax,) = panels(1, ax)
-    count = count or int(np.clip(np.sqrt(scored.levels["individuals"].sum()), 3, 60))
-    bins = scored.bins(count)
     predicted = bins["expected"] / bins["n"]
     band = (
-        critical_value(0.05)
-        * np.sqrt(bins["variance"].clip(lower=0) * scored.design_effect(count)[0])
-        / bins["n"]
+        critical_value(0.05) * np.sqrt(bins["variance"].clip(lower=0) * design_effect) / bins["n"]
     )
     ax.fill_between(predicted, -band, band, color="0.9", linewidth=0, zorder=-1)
     ax.plot(

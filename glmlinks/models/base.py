@@ -1,55 +1,44 @@
-"""What all models share: construction, the statsmodels interface, and `fit`."""
+"""What all models share: construction, `fit`, and the interface of statsmodels' models."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from types import SimpleNamespace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import stats
 from statsmodels.base.model import GenericLikelihoodModel
 
+from glmlinks.data import new_data
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.formula.text import caller_namespace
-from glmlinks.data.messages import check_choice, check_keywords
-from glmlinks.data.preparation import by_outcome
+from glmlinks.data.messages import check_keywords
+from glmlinks.data.preparation import COMMON_OPTIONS, Layout, by_outcome, prepare
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.data.sources import Formulas
-from glmlinks.fitting import separation
+from glmlinks.fitting import estimators, separation
 from glmlinks.fitting.family import Family
-from glmlinks.fitting.maxima import Landscape
-from glmlinks.fitting.outliers import Fences
-from glmlinks.fitting.problem import Coordinates, Kernel, Likelihood
-from glmlinks.fitting.search import Controls, Estimate, edges
-from glmlinks.inference.labels import by_label
+from glmlinks.fitting.fit import Estimator, Fit
+from glmlinks.fitting.problem import Problem
+from glmlinks.fitting.search import Controls
+from glmlinks.inference import covariance
+from glmlinks.inference.fitted import Inference
 from glmlinks.links import Link, resolve
-from glmlinks.models import estimation, penalties
-from glmlinks.models.description import Description
-from glmlinks.models.results import Results
-from glmlinks.models.settings import Settings
-from glmlinks.models.standardized import Standardized
 from glmlinks.numerics import Array
-from glmlinks.numerics.cone import Cone
-from glmlinks.numerics.parallel import serial_blas
+from glmlinks.results import Results
 from glmlinks.storage.codec import Storable
 
+ResultsType = TypeVar("ResultsType", bound=Results)
 #: Keywords that statsmodels users type by habit, and that change nothing here.
-_HABITS = (
-    "disp",
-    "method",
-    "full_output",
-    "skip_hessian",
-    "warn_convergence",
-    "gtol",
-    "xtol",
-    "ftol",
-)
+_HABITS = "disp method full_output skip_hessian warn_convergence gtol xtol ftol"
+_FIT_KEYWORDS = "start_params cov_type cov_kwds information scale maxiter tol use_t"
 
 
-class Model(Description, Storable, GenericLikelihoodModel):
+class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
     """The base of all models.
 
     A subclass prepares its `Dataset`, chooses its `Family`, and passes both here with its own
@@ -59,47 +48,29 @@ class Model(Description, Storable, GenericLikelihoodModel):
     ----------
     dataset : Dataset
     family : Family
+    problem : Problem
+        The two together, with the parameters.
     options : dict
         The model's own options, such as its link.
     """
 
-    results_class: ClassVar[type[Results]] = Results
-    #: Whether quasi-complete separation leaves a limit that can be reported.
-    _has_limit = True
-    _has_dispersion = False
-    #: Why there are no likelihood-based methods, for a model that has none.
-    _no_likelihood = ""
-    _failure_advice = "Try other start_params or a larger maxiter, or simplify the model."
-    _default_cov_type = "nonrobust"
-    _default_use_t = False
-    _separation_advice = (
-        "For finite estimates, use fit_regularized('cauchy'), or drop or merge those terms."
-    )
+    title: str
+    results_class: ClassVar[Any] = Results
 
     def __init__(self, dataset: Dataset, family: Family, **options: Any) -> None:
         # statsmodels' constructor would copy and decompose the data; the dataset replaces it.
         self.dataset, self.spec, self.family, self.options = dataset, dataset.spec, family, options
-        self.param_names = self.spec.coefficient_names + [s.name for s in family.scalars]
-        if len(set(self.param_names)) < len(self.param_names):
-            raise ValueError(
-                f"A term is named {self.param_names[-1]!r}, as a parameter is. Rename it."
-            )
-        # What depends on the data alone, and so serves clones with other options too.
-        self._of_data: dict[str, Any] = {}
-        designs = [equation.design for equation in self.spec.equations]
-        self.k_extra, self.nparams = len(family.scalars), len(self.param_names)
-        self.k_constant = sum(bool(design.constant.any()) for design in designs)
+        self.problem = Problem.of(dataset, family)
+        self.param_names, self.nparams = self.problem.parameters.names, self.problem.parameters.size
+        self.k_extra = len(family.scalars)
+        self.k_constant = sum(bool(eq.design.constant.any()) for eq in self.spec.equations)
         self.df_model = self.nparams - self.k_extra - self.k_constant
-        self.coordinates = Coordinates.of(designs, self.k_extra)
-        names, outcomes = self.param_names, ", ".join(self.spec.outcome_names)
-        self.data = SimpleNamespace(
-            xnames=names, param_names=names, cov_names=names, ynames=outcomes
-        )
+        self.data = _Data(self.param_names, dataset)
 
     @classmethod
     def from_formula(
         cls,
-        formula: str | Sequence[str],
+        formula: Any,
         data: Any,
         subset: Any = None,
         *,
@@ -126,16 +97,23 @@ class Model(Description, Storable, GenericLikelihoodModel):
         -------
         Model
         """
+        if isinstance(formula, _FormulaOf):
+            return formula.model.clone(new_data.read(formula.model.spec, data))
         given = Formulas(formula, data, caller_namespace(eval_env, 1))
         return cls(given, subset=subset, **options)  # type: ignore[arg-type]
 
     def clone(self, dataset: Dataset | None = None, **options: Any) -> Self:
-        """The same model with some of its own options changed, such as ``link="probit"``."""
+        """The same model with some of its own options changed.
+
+        Parameters
+        ----------
+        dataset : Dataset, optional
+            Other rows, which have been read already.
+        **options
+            Such as ``link="probit"``.
+        """
         check_keywords(options, self.options)
-        model = type(self)(dataset or self.dataset, **{**self.options, **options})
-        if dataset is None:
-            model._of_data = self._of_data
-        return model
+        return type(self)(dataset or self.dataset, **{**self.options, **options})
 
     def fit(
         self,
@@ -149,12 +127,13 @@ class Model(Description, Storable, GenericLikelihoodModel):
         tol: float = 1e-8,
         use_t: bool | None = None,
         **habits: Any,
-    ) -> Any:
+    ) -> ResultsType:
         """Fit by maximum likelihood, after an exact check for separation.
 
         Parameters
         ----------
         start_params : array_like, optional
+            Climb from here, and look for no other maximum.
         cov_type : str, optional
             "nonrobust"; "HC0" to "HC3"; "robust", which is HC0 times n / (n - 1); or "cluster".
             By default "nonrobust", or "robust" under sampling weights.
@@ -165,6 +144,7 @@ class Model(Description, Storable, GenericLikelihoodModel):
         scale : "X2" or float, optional
             Quasi-binomial: multiply the covariance by Pearson's dispersion, or by this number.
         maxiter : int
+            The most Newton steps of a climb.
         tol : float
             The search ends when a Newton step would gain under ``tol**2`` of the log-likelihood.
         use_t : bool, optional
@@ -187,13 +167,31 @@ class Model(Description, Storable, GenericLikelihoodModel):
             If some coefficients are infinite.
         ConvergenceWarning
             If the search did not converge.
+
+        See Also
+        --------
+        fit_regularized : Finite estimates under separation.
+        glmlinks.bayes.sample : The posterior.
+
+        References
+        ----------
+        McCullagh and Nelder (1989), *Generalized Linear Models*, second edition, chapter 4.
+
+        Examples
+        --------
+        >>> import glmlinks as gl
+        >>> model = gl.logit("resp ~ age + smoke", gl.datasets.load("ohio"))
+        >>> results = model.fit(cov_type="cluster", cov_kwds={"groups": "id"})
+        >>> float(results.bse["smoke"].round(3))
+        0.178
         """
         if isinstance(start_params, str):  # the covariance type, given first
             start_params, cov_type = None, start_params
-        check_keywords(habits, [*_HABITS, *Settings.KEYWORDS, "start_params", "maxiter", "tol"])
-        model, settings = Settings.resolve(self, cov_type, cov_kwds, information, scale, use_t)
-        model._require_variation()
-        return model._fitted(settings, model._controls(start_params, maxiter, tol), {})
+        check_keywords(habits, f"{_HABITS} {_FIT_KEYWORDS}".split())
+        separation.require_variation(self.problem)
+        controls = self._controls(start_params, maxiter, tol)
+        estimator = estimators.unpenalised(self.family)
+        return self._fitted(estimator, controls, cov_type, cov_kwds, information, scale, use_t)
 
     def fit_regularized(
         self,
@@ -207,7 +205,7 @@ class Model(Description, Storable, GenericLikelihoodModel):
         tol: float = 1e-8,
         use_t: bool | None = None,
         disp: Any = None,
-    ) -> Any:
+    ) -> ResultsType:
         """Fit with a penalty or a bias adjustment, which gives finite estimates under separation.
 
         Parameters
@@ -224,72 +222,164 @@ class Model(Description, Storable, GenericLikelihoodModel):
         Returns
         -------
         Results
-        """
-        check_choice("method", method, penalties.METHODS)
-        model, settings = Settings.resolve(self, cov_type, cov_kwds, "observed", None, use_t)
-        controls = model._controls(start_params, maxiter, tol)
-        return model._fitted(settings, controls, penalties.describe(model, method, alpha))
 
-    @serial_blas
-    def _fitted(self, settings: Settings, controls: Controls, penalty: dict[str, Any]) -> Results:
-        return self.results_class.of(self, self._estimate(controls, penalty), settings)
+        See Also
+        --------
+        glmlinks.detect_separation
+
+        References
+        ----------
+        Firth (1993), Bias reduction of maximum likelihood estimates, *Biometrika* 80.
+
+        Examples
+        --------
+        >>> import glmlinks as gl
+        >>> states = gl.datasets.load("murder_rates")
+        >>> model = gl.logit("I(executions > 0) ~ time + southern", states)
+        >>> ratios = model.fit_regularized("firth").odds_ratios()
+        """
+        estimator = estimators.penalised(method, alpha, self.family)
+        controls = self._controls(start_params, maxiter, tol)
+        return self._fitted(estimator, controls, cov_type, cov_kwds, "observed", None, use_t)
+
+    def _fitted(
+        self,
+        estimator: Estimator,
+        controls: Controls,
+        cov_type: str | None,
+        cov_kwds: Any,
+        information: str,
+        scale: Any,
+        use_t: bool | None,
+    ) -> ResultsType:
+        is_linear = self.family.is_least_squares
+        if cov_type is None:
+            is_weighted = "sampling_weights" in self.spec.option_columns
+            cov_type = "robust" if is_weighted else "HC1" if is_linear else "nonrobust"
+        use_t = is_linear or str(scale).upper() == "X2" if use_t is None else bool(use_t)
+        chosen, dataset = covariance.choose(
+            self.problem, cov_type, cov_kwds, information, scale, use_t
+        )
+        model = self if dataset is self.dataset else self.clone(dataset)
+        return self.results_class.of(model, estimator.fit(model.problem, controls), chosen)
+
+    def _controls(self, start_params: ArrayLike | None, maxiter: int, tol: float) -> Controls:
+        if not tol > 0 or maxiter < 0:
+            raise ValueError("tol must be positive, and maxiter must not be negative.")
+        # A looser tolerance would let an unfinished search pass for converged.
+        controls = Controls(float(np.clip(tol, 1e-12, 1e-4)), int(maxiter), explores=maxiter >= 30)
+        if start_params is None:
+            return controls
+        start = self.problem.parameters.theta(start_params)
+        if not np.isfinite(start).all():
+            raise ValueError("start_params must be finite, and inside each parameter's range.")
+        return replace(controls, start=start, explores=False)
 
     # The interface of statsmodels' likelihood models, in the parameters as they are reported.
 
     def loglike(self, params: ArrayLike) -> float:
-        """The log-likelihood, with binomial coefficients."""
-        value = self._likelihood()(self._theta(params), 0).value
+        """The log-likelihood at `params`, with binomial coefficients."""
+        value = self.problem(self.problem.parameters.theta(params), 0).value
         return float(value + self.dataset.sample.totals.log_combinations)
 
     def loglikeobs(self, params: ArrayLike) -> Array:
-        """Each unit's weighted share of `loglike`."""
-        likelihood, theta = self._likelihood(), self._theta(params)
+        """Each unit's weighted share of `loglike` at `params`."""
+        kernel, theta = self.problem.kernel, self.problem.parameters.theta(params)
 
         def shares(block: Sample) -> Array:
-            units = likelihood.kernel.units(block, theta) + block.unit_log_combinations()
+            units = kernel.units(block, theta) + block.unit_log_combinations()
             return weigh(block.unit_weights, units)
 
-        return likelihood.sample.collect(shares, units=True)
+        return self.problem.sample.collect(shares, units=True)
 
     def score(self, params: ArrayLike) -> Array:
-        """The gradient of `loglike`."""
-        theta = self._theta(params)
-        return self._likelihood()(theta, 1).gradient @ np.linalg.inv(self._jacobian(theta))
+        """The gradient of `loglike` at `params`."""
+        theta, inverse = self._at(params)
+        return self.problem(theta, 1).gradient @ inverse * self._precision
 
     def score_obs(self, params: ArrayLike) -> Array:
-        """Each unit's weighted share of `score`."""
-        likelihood, theta = self._likelihood(), self._theta(params)
-        scores = likelihood.sample.collect(
-            lambda block: weigh(block.unit_weights, likelihood.kernel.scores(block, theta).T).T,
-            True,
+        """Each unit's weighted share of `score` at `params`."""
+        (theta, inverse), kernel = self._at(params), self.problem.kernel
+        scores = self.problem.sample.collect(
+            lambda b: kernel.scores(b, theta, b.unit_weights), True
         )
-        return scores @ np.linalg.inv(self._jacobian(theta))
+        return scores @ inverse * self._precision
 
     def hessian(self, params: ArrayLike) -> Array:
-        """The Hessian of `loglike`."""
-        theta = self._theta(params)
-        _, gradient, hessian = self._likelihood()(theta, 2)
-        for i, scalar in enumerate(self.family.scalars, self.coordinates.coefficients):
+        """The Hessian of `loglike` at `params`."""
+        theta, inverse = self._at(params)
+        _, gradient, hessian = self.problem(theta, 2)
+        for i, scalar in self.problem.parameters.scalars.items():
             hessian[i, i] -= gradient[i] * scalar.transform.log_slope_derivative(theta[i])
-        inverse = np.linalg.inv(self._jacobian(theta))
-        return inverse.T @ hessian @ inverse
+        return inverse.T @ hessian @ inverse * self._precision
 
     def information(self, params: ArrayLike) -> Array:
-        """The expected information."""
-        theta = self._theta(params)
-        inverse = np.linalg.inv(self._jacobian(theta))
-        return inverse.T @ self._likelihood().information(theta) @ inverse
+        """The expected information at `params`."""
+        theta, inverse = self._at(params)
+        return inverse.T @ self.problem.information(theta) @ inverse * self._precision
+
+    def hessian_factor(
+        self, params: ArrayLike, scale: float | None = None, observed: bool = True
+    ) -> Array:
+        """Each row's weight w in the information ``exog.T @ diag(w) @ exog`` of one index.
+
+        Parameters
+        ----------
+        params : array_like
+        scale : float, optional
+            A dispersion to divide by.
+        observed : bool
+            Whether it is the observed information, or the expected.
+        """
+        _, curvature, information = self.problem.index_derivatives(self._at(params)[0])
+        factors = -curvature if observed else information
+        return weigh(self.dataset.sample.weights, factors) * self._precision / (scale or 1)
 
     def predict(self, params: ArrayLike, exog: Any = None, **options: Any) -> Any:
-        """`Results.predict` at any parameters."""
-        at = Estimate.at(self._theta(params))
-        record = {"covariance": {"matrix": at.hessian, "clusters": 0}}
-        return self.results_class(self, at, Settings(), record).predict(exog, **options)
+        """`Results.predict` at any parameters.
+
+        Parameters
+        ----------
+        params : array_like
+        exog : DataFrame or ndarray, optional
+            New data; or, as an array, rows of the design, such as ``model.exog``.
+        **options
+            As in `Results.predict`.
+        """
+        fit = Fit.at(self.problem, self.problem.parameters.theta(params))
+        record = {"covariance": {"matrix": fit.hessian, "clusters": 0}}
+        results = self.results_class(self, Inference(fit, covariance.Covariance(), record))
+        first = exog[0] if isinstance(exog, list) and exog else exog
+        is_design = isinstance(first, np.ndarray) and not first.dtype.names
+        return results.predict(exog, **{"transform": not is_design, **options})
+
+    def get_distribution(self, params: ArrayLike, exog: Any = None, scale: Any = None) -> Any:
+        """The SciPy distribution of one trial in each row.
+
+        Parameters
+        ----------
+        params, exog
+            As in `predict`.
+        scale
+            Accepted for statsmodels' sake.
+        """
+        return stats.bernoulli(np.clip(np.asarray(self.predict(params, exog)), 0, 1))
+
+    def initialize(self) -> None:
+        """Nothing, since a model is complete once it is built."""
+
+    def expandparams(self, params: ArrayLike) -> Array:
+        """The same `params`, since none is held fixed."""
+        return np.asarray(params)
+
+    reduceparams = expandparams
 
     @property
-    def formula(self) -> str | None:
-        """The formulas; None for a model built from arrays."""
-        return self.spec.formula or None
+    def formula(self) -> str:
+        """The formulas. As in statsmodels, a model built from arrays has no such attribute."""
+        if not self.spec.formula:
+            raise AttributeError("A model built from arrays has no formula.")
+        return self.spec.formula
 
     @property
     def exog(self) -> Any:
@@ -306,14 +396,19 @@ class Model(Description, Storable, GenericLikelihoodModel):
         return shares[0] if len(shares) == 1 else np.column_stack(shares)
 
     @property
-    def link(self) -> Link | dict[str, Link]:
+    def freq_weights(self) -> Array:
+        """How often each unit of `score_obs` occurs, which statsmodels' sandwiches read."""
+        return self.problem.sample.collect(
+            lambda block: weigh(block.unit_frequency, block.per_unit(np.ones(block.size))), True
+        )
+
+    @property
+    def link(self) -> Link | dict[str, Link] | None:
         """The link; a dict by outcome if the outcomes have different ones."""
         links = self.family.links
-        return (
-            links[0]
-            if len(set(links)) == 1
-            else dict(zip(self.spec.outcome_names, links, strict=True))
-        )
+        if len(set(links)) > 1:
+            return dict(zip(self.spec.outcome_names, links, strict=True))
+        return links[0] if links else None
 
     @property
     def nobs(self) -> int:
@@ -326,172 +421,72 @@ class Model(Description, Storable, GenericLikelihoodModel):
         return self.nobs - self.nparams
 
     def __repr__(self) -> str:
-        what = self.formula or f"{self.endog_names} on {len(self.spec.coefficient_names)} columns"
-        return f"<{type(self).__name__}: {what}>"
+        columns = f"{self.endog_names} on {len(self.spec.coefficient_names)} columns"
+        return f"<{type(self).__name__}: {self.spec.formula or columns}>"
 
-    def _state(self) -> dict[str, Any]:
+    def stored_state(self) -> dict[str, Any]:
+        """See `Storable`."""
         return {"endog": self.dataset, **self.options}
 
-    # What a subclass may change.
+    @property
+    def _precision(self) -> float:
+        """The factor from the family's objective to the log-likelihood."""
+        return 1.0
 
-    def _estimate(self, controls: Controls, penalty: dict[str, Any] | None = None) -> Estimate:
-        """Maximum likelihood, or its penalised form."""
-        if penalty:
-            return self._refined(functools.partial(penalties.estimate, penalty=penalty), controls)
-        return self._refined(estimation.maximum_likelihood, controls)
+    def _at(self, params: ArrayLike) -> tuple[Array, Array]:
+        """Theta, and its derivative in the reported parameters."""
+        theta = self.problem.parameters.theta(params)
+        return theta, np.linalg.inv(self.problem.parameters.jacobian(theta))
 
-    def _refined(self, estimate: Any, controls: Controls) -> Estimate:
-        """Run ``estimate(model, controls)``; again and again, for a model that approximates."""
-        return estimate(self, controls)
-
-    def _as_fitted(self, estimate: Estimate) -> Self:
-        """The model with the settings that its fit arrived at."""
-        return self
-
-    def _starts(self, start: Array) -> list[Array]:
-        """Where to search from, given the pilots' suggestion."""
-        return [start]
-
-    def _accurate_at(self, thetas: Array | None) -> Self:
-        """The model with an approximation that is good enough for a posterior around `thetas`."""
-        return self
-
-    def _likelihood(self, cones: Sequence[Cone | None] = ()) -> Likelihood:
-        """The likelihood, or its limit along the cones."""
-        sample = separation.limit_sample(self.dataset.sample, cones)
-        return Likelihood(Kernel(self.family, self.coordinates), sample)
-
-    # Shared plumbing.
-
-    def _landscape(
-        self, likelihood: Likelihood, penalty: dict[str, Any], free: Array | None = None
-    ) -> Landscape:
-        """The likelihood plus the penalty, if there is one, as the search for maxima sees it."""
-        return Landscape(
-            likelihood,
-            functools.partial(penalties.objective, self, penalty=penalty),
-            self.family.is_concave and penalty.get("method", "ridge") == "ridge",
-            self._fences,
-            np.eye(self.nparams) if free is None else free,
-        )
-
-    def _require_variation(self) -> None:
-        totals = self.dataset.sample.totals
-        for name, won, lost in zip(
-            self.spec.outcome_names, totals.successes, totals.failures, strict=True
+    def _get_init_kwds(self) -> dict[str, Any]:
+        """What statsmodels' Mediation passes when it builds the model again on changed rows."""
+        if (
+            self.spec.option_columns
+            or len(self.spec.equations) > 1
+            or self.dataset.sample.has_counts
         ):
-            if not (won and lost):
-                raise separation.SeparationError(
-                    f"{name} is a {'success' if won else 'failure'} in every row used, so the "
-                    "likelihood has no maximum. Check the subset and the rows lost to missing "
-                    f"values. {self._separation_advice}"
-                )
-
-    def _fences(self) -> Fences | None:
-        if "fences" not in self._of_data:
-            self._of_data["fences"] = Fences.of(self.dataset.sample)
-        return self._of_data["fences"]
-
-    @functools.cached_property
-    def _standardized(self) -> Standardized:
-        return Standardized.of(self)
-
-    @functools.cached_property
-    def _typical(self) -> Standardized:
-        return Standardized.of(self, by_bulk=True)
-
-    def _limit_dataset(self, cones: Sequence[Cone | None]) -> Dataset:
-        """The dataset without the responses that the cones make certain."""
-        return replace(self.dataset, rows=separation.limit_sample(self.dataset.sample, cones))
-
-    @property
-    def _equation_samples(self) -> list[Sample]:
-        """Each outcome's equation on its own."""
-        sample = self.dataset.sample
-        if len(self.spec.equations) == 1 and "groups" not in self.spec.option_columns:
-            return [sample]
-        if "samples" not in self._of_data:
-            equations = range(len(self.spec.outcomes))
-            self._of_data["samples"] = [
-                sample.map(functools.partial(Sample.equation, equation=j)) for j in equations
-            ]
-        return self._of_data["samples"]
-
-    @property
-    def _pilots(self) -> list[separation.Pilot]:
-        """For each equation, whether it is separated, and a start. A scale's never is."""
-        if "pilots" not in self._of_data:
-            designs = [equation.design for equation in self.spec.equations]
-            pilots = list(map(separation.examine, self._equation_samples, designs))
-            self._of_data["pilots"] = pilots + [separation.Pilot(None)] * (
-                len(designs) - len(pilots)
+            raise ValueError(
+                "statsmodels builds a model again from endog and exog alone, which would lose its "
+                "weights, offsets, trials, groups or further equations. Use plain binary rows."
             )
-        return self._of_data["pilots"]
+        return self.options | ({"formula": _FormulaOf(self)} if self.spec.formula else {})
 
-    def _directions(self, cones: Sequence[Cone | None]) -> Array:
-        """For each parameter: 0 if it is finite, inf or -inf, or NaN if its sign is open."""
-        result = np.zeros(self.nparams)
-        for slot, cone in zip(self.coordinates.slots, cones, strict=False):
-            result[slot] = separation.directions(cone, slot.stop - slot.start)
-        return result
 
-    def _infinite_terms(self, cones: Sequence[Cone | None]) -> list[str]:
-        return [
-            f"{name} ({'sign not determined' if np.isnan(limit) else f'{limit:+}'})"
-            for name, limit in zip(self.param_names, self._directions(cones), strict=True)
-            if limit
-        ]
+class _Data:
+    """The names and the frame that statsmodels' tools read from ``model.data``."""
 
-    def _null_directions(self, cones: Sequence[Cone | None]) -> Array:
-        """Columns that span the directions in which the cones leave the parameters open."""
-        columns = [np.zeros((self.nparams, 0))]
-        for slot, cone in zip(self.coordinates.slots, cones, strict=False):
-            if cone is not None:
-                columns.append(np.zeros((self.nparams, cone.null.shape[1])))
-                columns[-1][slot] = cone.null
-        return np.hstack(columns)
+    def __init__(self, names: list[str], dataset: Dataset) -> None:
+        self.xnames = self.param_names = self.cov_names = names
+        self.ynames, self._dataset = ", ".join(dataset.spec.outcome_names), dataset
 
-    def _controls(self, start_params: ArrayLike | None, maxiter: int, tol: float) -> Controls:
-        if not tol > 0 or maxiter < 0:
-            raise ValueError("tol must be positive, and maxiter must not be negative.")
-        # A looser tolerance would let an unfinished search pass for converged.
-        controls = Controls(float(np.clip(tol, 1e-12, 1e-4)), int(maxiter), explores=maxiter >= 30)
-        if start_params is None:
-            return controls
-        start = self._theta(start_params)
-        if not np.isfinite(start).all():
-            raise ValueError("start_params must be finite, and inside each parameter's range.")
-        return replace(controls, start=start, explores=False)
+    @functools.cached_property
+    def frame(self) -> pd.DataFrame:
+        self._dataset.require_in_memory("model.data.frame")
+        assert self._dataset.records is not None
+        return pd.DataFrame(dict(self._dataset.records.columns), self._dataset.index)
 
-    def _theta(self, params: Any) -> Array:
-        values = np.array(by_label("The parameters", params, self.param_names), dtype=float)
-        if values.shape != (self.nparams,):
-            raise ValueError(f"Expected {self.nparams} parameters: {', '.join(self.param_names)}.")
-        first = self.coordinates.coefficients
-        theta = self.coordinates.theta(np.concatenate([values[:first], np.zeros(self.k_extra)]))
-        with np.errstate(all="ignore"):
-            for i, scalar in enumerate(self.family.scalars, first):
-                theta[i] = np.clip(scalar.transform.unbounded(values[i]), *scalar.edges)
-        return theta
 
-    @property
-    def _edges(self) -> Array:
-        """The least and the greatest value of each entry of theta."""
-        return edges(self.family.scalars, self.nparams)
+class _FormulaOf:
+    """Stands for a model's formula as it was learned, with its levels, knots and columns."""
 
-    def _params(self, theta: Array) -> Array:
-        """The parameters as they are reported, for one theta or a row per draw."""
-        params = theta @ self.coordinates.basis.T
-        for i, scalar in enumerate(self.family.scalars, self.coordinates.coefficients):
-            params[..., i] = scalar.reported(theta[..., i])
-        return params
+    def __init__(self, model: Any) -> None:
+        self.model = model
 
-    def _jacobian(self, theta: Array) -> Array:
-        """The derivative of `_params`."""
-        jacobian = self.coordinates.basis.copy()
-        for i, scalar in enumerate(self.family.scalars, self.coordinates.coefficients):
-            jacobian[i, i] = scalar.transform.slope(theta[i])
-        return jacobian
+
+def dataset_of(arguments: Mapping[str, Any], layout: Layout, *own: str) -> Dataset:
+    """The dataset for a constructor's `arguments`, among which `own` are row-wise too."""
+    options = {name: arguments[name] for name in COMMON_OPTIONS} | arguments["unknown"]
+    if isinstance(options.get("formula"), _FormulaOf):
+        del options["formula"]
+    rowwise = {name: arguments[name] for name in own}
+    return prepare(arguments["endog"], arguments["exog"], layout, options, **rowwise)
+
+
+def passed_on(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The `arguments` of a function that spells out the options of `Model.from_formula`, for it."""
+    options = {name: value for name, value in arguments.items() if name not in ("cls", "__class__")}
+    options["eval_env"] = caller_namespace(options["eval_env"], 2)
+    return options.pop("unknown") | options
 
 
 def links_of(dataset: Dataset, link: Any, default: str) -> tuple[Link, ...]:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special, stats
 
-from glmlinks.data.dataset import Dataset
-from glmlinks.data.preparation import Layout, prepare
+from glmlinks.data.preparation import Layout
 from glmlinks.data.sample import Sample
 from glmlinks.fitting.family import NoExpectedInformation, SingleIndex, repeated
-from glmlinks.links import Link
-from glmlinks.models.base import Model, links_of
+from glmlinks.models.base import Model, dataset_of, links_of, passed_on
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.gamma import log_rising_ratio
 from glmlinks.numerics.jet import Jet
 from glmlinks.numerics.scalars import FRACTION, Scalar
+from glmlinks.results import Results
 
 _MOST_TRIALS_TO_SUM = 1000
 
@@ -30,9 +29,8 @@ class BetaBinomial(SingleIndex):
         Scalar("rho", FRACTION, -2.5, (-36.0, 18.0), null=-36.0, null_meaning="binomial variation"),
     )
     cost = 8
-
-    def __init__(self, link: Link) -> None:
-        self.links = (link,)
+    has_dependent_trials = True
+    scalar_heading = "correlation within a row"
 
     def loglike(self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample) -> Jet:
         """The binomial's, plus a correction that vanishes with rho."""
@@ -75,15 +73,23 @@ class BetaBinomial(SingleIndex):
         return stats.betabinom(trials.astype(np.int64), *shapes)
 
 
-class BetaBinomialModel(Model, stored_as="beta-binomial"):
+class BetaBinomialModel(Model[Results], stored_as="beta-binomial"):
     """Regression for overdispersed counts, with any link for their mean.
 
     A count of m trials has the variance ``m p (1 - p) (1 + (m - 1) rho)``.
 
     Parameters
     ----------
-    endog, exog, link, trials, **options
+    endog, exog, link, trials, offset, freq_weights, sampling_weights, subset, missing, success
         As for `BinomialModel`. Some rows must have more than one trial.
+
+    See Also
+    --------
+    BinomialModel, RandomInterceptModel
+
+    References
+    ----------
+    Williams (1975), Biometrics 31, on toxicological experiments with litters.
 
     Examples
     --------
@@ -93,7 +99,6 @@ class BetaBinomialModel(Model, stored_as="beta-binomial"):
     """
 
     title = "Beta-binomial regression"
-    _scalar_heading = "correlation within a row"
 
     def __init__(
         self,
@@ -102,17 +107,47 @@ class BetaBinomialModel(Model, stored_as="beta-binomial"):
         *,
         link: Any = "logit",
         trials: Any = None,
-        **options: Any,
+        offset: Any = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        missing: str = "drop",
+        success: Any = None,
+        subset: Any = None,
+        **unknown: Any,
     ) -> None:
-        layout = Layout("BetaBinomialModel", keywords=("link",))
-        dataset = prepare(endog, exog, layout, options, trials=trials)
-        if (
-            not isinstance(endog, Dataset)
-            and dataset.sample.totals.trials == dataset.sample.totals.nobs
-        ):
+        dataset = dataset_of(locals(), Layout("BetaBinomialModel", keywords=("link",)), "trials")
+        if dataset is not endog and dataset.sample.totals.trials == dataset.sample.totals.nobs:
             raise ValueError(
                 "Each row is one trial, so overdispersion is not identified. Give counts as "
                 "cbind(successes, failures), or use RandomInterceptModel for grouped rows."
             )
         (link,) = links_of(dataset, link, "logit")
         super().__init__(dataset, BetaBinomial(link), link=link)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        subset: Any = None,
+        *,
+        link: Any = "logit",
+        trials: Any = None,
+        offset: Any = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        missing: str = "drop",
+        success: Any = None,
+        eval_env: Any = None,
+        **unknown: Any,
+    ) -> Self:
+        """Build the model from a formula.
+
+        Parameters
+        ----------
+        formula, data, subset, eval_env
+            As in `Model.from_formula`.
+        link, trials, offset, freq_weights, sampling_weights, missing, success
+            As for `BetaBinomialModel`.
+        """
+        return super().from_formula(**passed_on(locals()))

@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
-from glmlinks.data.formula.text import caller_namespace
-from glmlinks.data.preparation import Layout, prepare
+from glmlinks.data.preparation import Layout
 from glmlinks.fitting.family import SingleIndex
-from glmlinks.models.base import Model, links_of
+from glmlinks.links import Link
+from glmlinks.models.base import Model, dataset_of, links_of, passed_on
+from glmlinks.results import Results
 
 
-class BinomialModel(Model, stored_as="binomial"):
+class Binomial(SingleIndex):
+    """Independent trials whose probability is a link's function of one index."""
+
+    is_binomial = True
+    separation_advice = (
+        "For finite estimates, use fit_regularized('firth') or fit_regularized('cauchy'), or "
+        "drop or merge those terms."
+    )
+
+    def __init__(self, link: Link) -> None:
+        self.links, self.is_concave = (link,), link.log_concave
+
+
+class BinomialModel(Model[Results], stored_as="binomial"):
     """Regression for one binary outcome, or for counts of successes.
 
     Parameters
@@ -23,6 +37,7 @@ class BinomialModel(Model, stored_as="binomial"):
     link : Link or str
         See `glmlinks.links.resolve`.
     trials : array_like or str, optional
+        For counts or proportions.
     offset : array_like or str, optional
         Added to the index.
     freq_weights : array_like or str, optional
@@ -30,10 +45,21 @@ class BinomialModel(Model, stored_as="binomial"):
     sampling_weights : array_like or str, optional
         Inverse probabilities of selection. Errors are then robust, and there is no AIC.
     subset : array_like or str, optional
+        The rows to use: truth values, a column of them, or index labels.
     missing : {"drop", "raise"}
+        What to do with a row that lacks a value.
     success : optional
         The level to model. By default 1, true, yes, y or "success" in any letter case, or the
         last level of an ordered Categorical.
+
+    See Also
+    --------
+    logit, probit : Shortcuts.
+    BetaBinomialModel : For overdispersed counts.
+
+    References
+    ----------
+    McCullagh and Nelder (1989), *Generalized Linear Models*, second edition, chapter 4.
 
     Examples
     --------
@@ -44,11 +70,6 @@ class BinomialModel(Model, stored_as="binomial"):
     """
 
     title = "Binomial regression"
-    _has_dispersion = True
-    _separation_advice = (
-        "For finite estimates, use fit_regularized('firth') or fit_regularized('cauchy'), or "
-        "drop or merge those terms."
-    )
 
     def __init__(
         self,
@@ -57,28 +78,126 @@ class BinomialModel(Model, stored_as="binomial"):
         *,
         link: Any = "logit",
         trials: Any = None,
-        **options: Any,
+        offset: Any = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        missing: str = "drop",
+        success: Any = None,
+        subset: Any = None,
+        **unknown: Any,
     ) -> None:
-        layout = Layout("BinomialModel", keywords=("link",))
-        dataset = prepare(endog, exog, layout, options, trials=trials)
+        dataset = dataset_of(locals(), Layout("BinomialModel", keywords=("link",)), "trials")
         (link,) = links_of(dataset, link, "logit")
-        super().__init__(dataset, SingleIndex(link), link=link)
+        super().__init__(dataset, Binomial(link), link=link)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        subset: Any = None,
+        *,
+        link: Any = "logit",
+        trials: Any = None,
+        offset: Any = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        missing: str = "drop",
+        success: Any = None,
+        eval_env: Any = None,
+        **unknown: Any,
+    ) -> Self:
+        """Build the model from a formula.
+
+        Parameters
+        ----------
+        formula, data, subset, eval_env
+            As in `Model.from_formula`.
+        link, trials, offset, freq_weights, sampling_weights, missing, success
+            As for `BinomialModel`.
+        """
+        return super().from_formula(**passed_on(locals()))
 
 
-def logit(formula: str, data: Any, subset: Any = None, **options: Any) -> BinomialModel:
-    """`BinomialModel.from_formula` with the logit link, in place of ``smf.logit``."""
-    return _shortcut("logit", formula, data, subset, options)
-
-
-def probit(formula: str, data: Any, subset: Any = None, **options: Any) -> BinomialModel:
-    """`BinomialModel.from_formula` with the probit link, in place of ``smf.probit``."""
-    return _shortcut("probit", formula, data, subset, options)
-
-
-def _shortcut(
-    link: str, formula: str, data: Any, subset: Any, options: dict[str, Any]
+def logit(
+    formula: str,
+    data: Any,
+    subset: Any = None,
+    *,
+    trials: Any = None,
+    offset: Any = None,
+    freq_weights: Any = None,
+    sampling_weights: Any = None,
+    missing: str = "drop",
+    success: Any = None,
+    eval_env: Any = None,
+    **unknown: Any,
 ) -> BinomialModel:
-    if "link" in options:
+    """A logit model, in place of ``smf.logit``.
+
+    Parameters
+    ----------
+    formula, data, subset, eval_env
+        As in `Model.from_formula`.
+    trials, offset, freq_weights, sampling_weights, missing, success
+        As for `BinomialModel`.
+
+    Returns
+    -------
+    BinomialModel
+
+    See Also
+    --------
+    probit, BinomialModel, compare_links
+
+    Examples
+    --------
+    >>> import glmlinks as gl
+    >>> results = gl.logit("participation ~ income + age", gl.datasets.load("swiss_labor")).fit()
+    """
+    return _with_link("logit", passed_on(locals()))
+
+
+def probit(
+    formula: str,
+    data: Any,
+    subset: Any = None,
+    *,
+    trials: Any = None,
+    offset: Any = None,
+    freq_weights: Any = None,
+    sampling_weights: Any = None,
+    missing: str = "drop",
+    success: Any = None,
+    eval_env: Any = None,
+    **unknown: Any,
+) -> BinomialModel:
+    """A probit model, in place of ``smf.probit``.
+
+    Parameters
+    ----------
+    formula, data, subset, eval_env
+        As in `Model.from_formula`.
+    trials, offset, freq_weights, sampling_weights, missing, success
+        As for `BinomialModel`.
+
+    Returns
+    -------
+    BinomialModel
+
+    See Also
+    --------
+    logit, BinomialModel, compare_links
+
+    Examples
+    --------
+    >>> import glmlinks as gl
+    >>> results = gl.probit("participation ~ income + age", gl.datasets.load("swiss_labor")).fit()
+    """
+    return _with_link("probit", passed_on(locals()))
+
+
+def _with_link(link: str, arguments: dict[str, Any]) -> BinomialModel:
+    if "link" in arguments:
         raise ValueError(f"gl.{link} fixes the link. For another, use BinomialModel.from_formula.")
-    options["eval_env"] = caller_namespace(options.get("eval_env"), 2)
-    return BinomialModel.from_formula(formula, data, subset, link=link, **options)
+    return BinomialModel.from_formula(link=link, **arguments)

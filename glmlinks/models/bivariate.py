@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from glmlinks import copulas
 from glmlinks.copulas import Copula
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.formula.text import caller_namespace
 from glmlinks.data.messages import check_choice
-from glmlinks.data.preparation import Layout, prepare
+from glmlinks.data.preparation import Layout
 from glmlinks.data.reading.columns import Column
 from glmlinks.data.sample import Sample
+from glmlinks.data.specification import Specification
 from glmlinks.effects.predictor import Event, Indices, Predictor
 from glmlinks.effects.scenarios import constant_column
 from glmlinks.fitting.family import Family, NoExpectedInformation
-from glmlinks.fitting.search import Estimate
-from glmlinks.fitting.separation import success_share
+from glmlinks.fitting.parameters import Parameters, ScalarBlock
 from glmlinks.links import Link, link_log_probability
-from glmlinks.models.base import Model, links_of
+from glmlinks.models.base import Model, dataset_of, links_of, passed_on
 from glmlinks.models.observations import OBSERVATIONS
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.jet import Jet
+from glmlinks.results import Results
 
 
 class Bivariate(Family):
     """Two links joined by a copula."""
 
     cost = 6
+    title = "Bivariate model"
 
     def __init__(self, links: tuple[Link, ...], copula: Copula) -> None:
         self.links, self.copula, self.scalars = links, copula, (copula.scalar,)
@@ -57,9 +59,46 @@ class Bivariate(Family):
         )
         return cell.where(both, alone)
 
+    def blocks(self) -> list[ScalarBlock]:
+        """See `Family.blocks`."""
+        return [ScalarBlock("dependence", self.scalars, {"Kendall's tau": self.copula.kendall_tau})]
 
-class Recursive(Bivariate):
+    def nests(self, other: Family) -> bool:
+        """See `Family.nests`."""
+        return isinstance(other, Bivariate) and other.copula.name == self.copula.name
+
+    def facts(self) -> list[tuple[str, str]]:
+        """See `Family.facts`."""
+        return [("Margins", super().facts()[0][1]), ("Copula", self.copula.name)]
+
+
+class OneAfterAnother(Bivariate):
+    """The first outcome affects the second, or whether it is seen."""
+
+    def starts(self, start: Array, parameters: Parameters, dataset: Dataset) -> list[Array]:
+        """Dependence and a regressor's effect can stand in for each other, with a maximum each."""
+        return [np.append(start[:-1], start[-1] + shift) for shift in (0.0, -1.0, 1.0)]
+
+    def notes(self, spec: Specification) -> list[str]:
+        """See `Family.notes`."""
+        first, second = spec.recursion or (0, 1)
+        if _has_own_variable(spec, first):
+            return []
+        names = spec.outcome_names
+        return [
+            f"No variable explains {names[first]} without also explaining {names[second]}, "
+            "so the dependence is identified by the model's functional form alone."
+        ]
+
+
+class Recursive(OneAfterAnother):
     """One outcome is a regressor of the other. The likelihood is the usual one."""
+
+    title = "Recursive bivariate model"
+
+    def predictor(self, plain: Predictor, fit: Any, which: Any, given: Any) -> Predictor:
+        """See `HasPredictor`."""
+        return RecursivePredictor(plain.spec, self, plain.slots, plain.separation)
 
     def possible_results(
         self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample
@@ -68,8 +107,24 @@ class Recursive(Bivariate):
         raise NoExpectedInformation("In a recursive model the design depends on an outcome.")
 
 
-class Selection(Bivariate):
+class Selection(OneAfterAnother):
     """The second outcome is seen only after a success in the first."""
+
+    title = "Bivariate model with sample selection"
+
+    def observed_events(self, spec: Specification) -> list[tuple[str, Any, Any]]:
+        """The second is judged given selection."""
+        first, (name, which, _) = super().observed_events(spec)
+        return [first, (name, which, first[1])]
+
+    def as_observed(self, drawn: list[Array], spec: Specification) -> dict[str, Array]:
+        """See `Family.as_observed`."""
+        return super().as_observed([drawn[0], np.where(drawn[0] == 0, np.nan, drawn[1])], spec)
+
+    def notes(self, spec: Specification) -> list[str]:
+        """See `Family.notes`."""
+        first, second = spec.outcomes
+        return [f"{second.name} is observed only where {first.event}.", *super().notes(spec)]
 
     def possible_results(
         self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample
@@ -86,9 +141,40 @@ class Selection(Bivariate):
 class Product(Bivariate):
     """All that is seen is whether both outcomes are successes."""
 
+    title = "Bivariate model with partial observability"
+    has_limit = False
+    failure_advice = (
+        "With only a product observed, this usually means that the data do not identify the "
+        "model. Each equation needs strong continuous regressors that the other lacks."
+    )
+
     def __init__(self, links: tuple[Link, ...], copula: Copula) -> None:
         super().__init__(links, copula)
         self.is_concave = False
+
+    def starts(self, start: Array, parameters: Parameters, dataset: Dataset) -> list[Array]:
+        """Share the product's probability out between the equations in several ways."""
+        share, starts = dataset.sample.totals.success_share, []
+        for first, shift in itertools.product((0.5, 0.2, 0.8), (0.0, -0.7, 0.7)):
+            theta = np.append(start[:-1], start[-1] + shift)
+            for j, power in enumerate((first, 1 - first)):
+                design, link = dataset.spec.equations[j].design, self.links[j]
+                constant = np.linalg.solve(design.basis, design.constant)
+                theta[parameters.slots[j]] += (link(share**power) - link(share)) * constant
+            starts.append(theta)
+        return starts
+
+    def observed_events(self, spec: Specification) -> list[tuple[str, Any, Any]]:
+        """The product alone."""
+        return [(_product_name(spec), "all", None)]
+
+    def as_observed(self, drawn: list[Array], spec: Specification) -> dict[str, Array]:
+        """See `Family.as_observed`."""
+        return {_product_name(spec): drawn[0] * drawn[1]}
+
+    def notes(self, spec: Specification) -> list[str]:
+        """See `Family.notes`."""
+        return [f"Only {_product_name(spec)} is observed."]
 
     def loglike(self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample) -> Jet:
         """See `Family.loglike`."""
@@ -117,16 +203,14 @@ class RecursivePredictor(Predictor):
         cause, affected = self._roles
 
         def through(value: int) -> Jet:
-            views = [cause, 2 + value][:: affected - cause]
+            views = [cause, 2 + value] if cause < affected else [2 + value, cause]
             return Predictor.log_probability(self, indices.select(views), {**event, cause: value})
 
-        if cause in event:
-            return (
-                through(1).where(event[cause] == 1, through(0))
-                if np.ndim(event[cause])
-                else through(event[cause])
-            )
-        return through(0).logaddexp(through(1))
+        if cause not in event:
+            return through(0).logaddexp(through(1))
+        if np.ndim(event[cause]):
+            return through(1).where(event[cause] == 1, through(0))
+        return through(event[cause])
 
     def margin(self, indices: Indices, outcome: int) -> Jet | None:
         """Only the cause has a closed form."""
@@ -164,7 +248,7 @@ class RecursivePredictor(Predictor):
         }
 
 
-class BivariateModel(Model, stored_as="bivariate"):
+class BivariateModel(Model[Results], stored_as="bivariate"):
     """Two correlated binary outcomes, with any margins and a copula.
 
     If one outcome is on the other's right-hand side, the model is recursive, and its results
@@ -183,8 +267,16 @@ class BivariateModel(Model, stored_as="bivariate"):
         With "selection" the second outcome is seen only where the first is a success; elsewhere
         it and its own regressors may be missing. With "product" only their product is recorded:
         write it as the outcome of both formulas.
-    **options
+    offset, freq_weights, sampling_weights, subset, missing, success
         As for `BinomialModel`. ``offset`` and ``success`` also take a dict keyed by outcome.
+
+    See Also
+    --------
+    biprobit, MultivariateProbit
+
+    References
+    ----------
+    Ashford and Sowden (1970), Multi-variate probit analysis, *Biometrics* 26.
 
     Examples
     --------
@@ -195,7 +287,6 @@ class BivariateModel(Model, stored_as="bivariate"):
     """
 
     family: Bivariate
-    _scalar_heading = "dependence"
 
     def __init__(
         self,
@@ -205,133 +296,114 @@ class BivariateModel(Model, stored_as="bivariate"):
         link: Any = "probit",
         copula: str | None = None,
         observed: str = "both",
-        **options: Any,
+        offset: Any = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        missing: str = "drop",
+        success: Any = None,
+        subset: Any = None,
+        **unknown: Any,
     ) -> None:
         check_choice("observed", observed, OBSERVATIONS)
-        keywords = ("link", "copula", "observed")
-        observation = OBSERVATIONS[observed]
+        keywords, observation = ("link", "copula", "observed"), OBSERVATIONS[observed]
         layout = Layout("BivariateModel", 2, 2, keywords, False, observed == "both", observation)
-        dataset = prepare(endog, exog, layout, options)
-        if dataset.spec.observation.name != observed:
+        dataset = dataset_of(locals(), layout)
+        spec, links = dataset.spec, links_of(dataset, link, "probit")
+        if spec.observation != observation:
             raise ValueError("observed= changes how the data are read. Build the model again.")
-        links, is_recursive = links_of(dataset, link, "probit"), dataset.spec.recursion is not None
-        kind = {
-            "both": Recursive if is_recursive else Bivariate,
-            "selection": Selection,
-            "product": Product,
-        }
-        family = kind[observed](links, copulas.resolve(copula, links))
-        link = dict(zip(dataset.spec.outcome_names, links, strict=True))
-        super().__init__(dataset, family, link=link, copula=copula, observed=observed)
-        self.title = {
-            Bivariate: "Bivariate model",
-            Recursive: "Recursive bivariate model",
-            Selection: "Bivariate model with sample selection",
-            Product: "Bivariate model with partial observability",
-        }[type(family)]
-        self._predictor_class = RecursivePredictor if is_recursive else Predictor
-        if observed == "product":
-            self._has_limit = False
-            self._failure_advice = (
-                "With only a product observed, this usually means that the data do not identify "
-                "the model. Each equation needs strong continuous regressors that the other lacks."
+        kinds = {"selection": Selection, "product": Product}
+        kind = kinds.get(observed, Recursive if spec.recursion else Bivariate)
+        if kind is Product and not (_has_own_variable(spec, 0) or _has_own_variable(spec, 1)):
+            raise ValueError(
+                "The model is not identified: with only the product observed and the same "
+                "variables in both equations, the two cannot be told apart. Give one equation "
+                "a variable that the other lacks."
             )
-            if not isinstance(endog, Dataset) and not (self._exclusions(0) or self._exclusions(1)):
-                raise ValueError(
-                    "The model is not identified: with only the product observed and the same "
-                    "variables in both equations, the two cannot be told apart. Give one equation "
-                    "a variable that the other lacks."
-                )
+        link, self.title = dict(zip(spec.outcome_names, links, strict=True)), kind.title
+        family = kind(links, copulas.resolve(copula, links))
+        super().__init__(dataset, family, link=link, copula=copula, observed=observed)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str | Sequence[str],
+        data: Any,
+        subset: Any = None,
+        *,
+        link: Any = "probit",
+        copula: str | None = None,
+        observed: str = "both",
+        offset: Any = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        missing: str = "drop",
+        success: Any = None,
+        eval_env: Any = None,
+        **unknown: Any,
+    ) -> Self:
+        """Build the model from a formula.
+
+        Parameters
+        ----------
+        formula, data, subset, eval_env
+            As in `Model.from_formula`.
+        link, copula, observed, offset, freq_weights, sampling_weights, missing, success
+            As for `BivariateModel`.
+        """
+        return super().from_formula(**passed_on(locals()))
 
     @property
     def copula(self) -> str:
         """The name of the copula in use."""
         return self.family.copula.name
 
-    def _exclusions(self, equation: int) -> set[str]:
-        ours, theirs = (self.spec.equations[j].design.variables for j in (equation, 1 - equation))
-        return set(ours) - set(theirs)
-
-    def _starts(self, start: Array) -> list[Array]:
-        if self.spec.observation.name == "product":
-            return self._product_starts(start)
-        starts = super()._starts(start)
-        if type(self.family) is not Bivariate:
-            # Dependence and a regressor's effect can stand in for each other, with a maximum each.
-            starts += [np.append(start[:-1], start[-1] + shift) for shift in (-1.0, 1.0)]
-        return starts
-
-    def _product_starts(self, start: Array) -> list[Array]:
-        """Share the product's probability and slopes out between the equations in several ways."""
-        share, starts = success_share(self.dataset.sample), []
-        for first in (0.5, 0.2, 0.8):
-            for shift in (0.0, -0.7, 0.7):
-                theta = start.copy()
-                parts = zip(
-                    self.spec.equations,
-                    self.coordinates.slots,
-                    self.family.links,
-                    (first, 1 - first),
-                    strict=True,
-                )
-                for equation, slot, link, power in parts:
-                    constant = np.linalg.solve(equation.design.basis, equation.design.constant)
-                    theta[slot] += (link(share**power) - link(share)) * constant
-                theta[-1] += shift
-                starts.append(theta)
-        return starts
-
-    def _scored(self) -> list[tuple[str, Any, Any]]:
-        first, second = super()._scored()
-        if self.spec.observation.name == "product":
-            return [(self._product_name, "all", None)]
-        return [
-            first,
-            (*second[:2], first[1] if self.spec.observation.name == "selection" else None),
-        ]
-
-    @property
-    def _product_name(self) -> str:
-        return " * ".join(dict.fromkeys(outcome.sources[0].name for outcome in self.spec.outcomes))
-
-    def _simulate(
-        self, estimate: Estimate, sample: Sample, rng: np.random.Generator
-    ) -> dict[str, Array]:
-        drawn = super()._simulate(estimate, sample, rng)
-        first, second = drawn.values()
-        if self.spec.observation.name == "product":
-            return {self._product_name: first * second}
-        if self.spec.observation.name == "selection":
-            second[first == 0] = np.nan
-        return drawn
-
-    def _extends(self, other: Any) -> bool:
-        return super()._extends(other) and other.copula == self.copula
-
-    def _facts(self) -> list[tuple[str, str]]:
-        return [("Margins", self._link_name), ("Copula", self.copula)]
-
-    def _derived(self) -> dict[str, Callable[[float], float]]:
-        return {"Kendall's tau": self.family.copula.kendall_tau}
-
-    def _notes(self) -> list[str]:
-        names, notes = self.spec.outcome_names, []
-        if self.spec.observation.name == "product":
-            return [f"Only {self._product_name} is observed."]
-        if self.spec.observation.name == "selection":
-            notes.append(f"{names[1]} is observed only where {self.spec.outcomes[0].event}.")
-        first = self.spec.recursion[0] if self.spec.recursion else 0
-        if type(self.family) is not Bivariate and not self._exclusions(first):
-            notes.append(
-                f"No variable explains {names[first]} without also explaining {names[1 - first]}, "
-                "so the dependence is identified by the model's functional form alone."
-            )
-        return notes
-
 
 def biprobit(
-    formula: str | Sequence[str], data: Any, subset: Any = None, **options: Any
+    formula: str | Sequence[str],
+    data: Any,
+    subset: Any = None,
+    *,
+    link: Any = "probit",
+    copula: str | None = None,
+    observed: str = "both",
+    offset: Any = None,
+    freq_weights: Any = None,
+    sampling_weights: Any = None,
+    missing: str = "drop",
+    success: Any = None,
+    eval_env: Any = None,
+    **unknown: Any,
 ) -> BivariateModel:
-    """`BivariateModel.from_formula`, whose default is the bivariate probit."""
-    options["eval_env"] = caller_namespace(options.get("eval_env"), 1)
-    return BivariateModel.from_formula(formula, data, subset, **options)
+    """A model of two outcomes; by default the bivariate probit.
+
+    Parameters
+    ----------
+    formula, data, subset, eval_env
+        As in `Model.from_formula`.
+    link, copula, observed, offset, freq_weights, sampling_weights, missing, success
+        As for `BivariateModel`.
+
+    Returns
+    -------
+    BivariateModel
+
+    See Also
+    --------
+    MultivariateProbit, RandomInterceptModel
+
+    Examples
+    --------
+    >>> import glmlinks as gl
+    >>> people = gl.datasets.load("health_insurance")
+    >>> results = gl.biprobit("health + insurance ~ age", people).fit()
+    """
+    return BivariateModel.from_formula(**passed_on(locals()))
+
+
+def _has_own_variable(spec: Specification, equation: int) -> bool:
+    ours, theirs = (spec.equations[j].design.variables for j in (equation, 1 - equation))
+    return not set(ours) <= set(theirs)
+
+
+def _product_name(spec: Specification) -> str:
+    return " * ".join(dict.fromkeys(outcome.sources[0].name for outcome in spec.outcomes))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmlinks.fitting import separation
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.models.base import Model
 from glmlinks.numerics import Array
@@ -29,12 +30,12 @@ class Separation(Summarized):
     """
 
     def __init__(self, model: Model) -> None:
-        self._model, self._cones = model, [pilot.cone for pilot in model._pilots]
-        is_complete = any(pilot.is_complete for pilot in model._pilots)
-        self.kind = "complete" if is_complete else "quasi-complete" if any(self._cones) else "none"
-        count = model.coordinates.coefficients
+        self._model, self._cones = model, separation.cones(model.dataset)
+        is_complete = any(check.is_complete for check in separation.checks(model.dataset))
+        self.kind = "complete" if is_complete else "quasi-complete" if self._cones else "none"
+        names = model.spec.coefficient_names
         self.directions = pd.Series(
-            model._directions(self._cones)[:count], model.param_names[:count]
+            model.problem.parameters.limits(self._cones)[: len(names)], names
         )
 
     @functools.cached_property
@@ -66,11 +67,14 @@ class Separation(Summarized):
         ]
         predicted = functools.partial(_predicted, self._cones)
         count, total = model.dataset.sample.sum(lambda block: (predicted(block).sum(), block.size))
-        notes = [f"{count:,} of {total:,} rows are predicted perfectly.", model._separation_advice]
+        notes = [
+            f"{count:,} of {total:,} rows are predicted perfectly.",
+            model.family.separation_advice,
+        ]
         return Summary(f"Separation: {self.kind}", [Section(["", "estimate"], rows, "lr")], notes)
 
 
-def _predicted(cones: list[Any], block: Any) -> Array:
+def _predicted(cones: Any, block: Any) -> Array:
     masks = [
         cone.moves(block.designs[j]) & (block.trials(j) > 0)
         for j, cone in enumerate(cones)

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.preparation import Layout, prepare
+from glmlinks.data.preparation import Layout
 from glmlinks.data.sample import Sample
 from glmlinks.data.sources import Formulas
+from glmlinks.data.specification import Specification
 from glmlinks.fitting.family import SingleIndex
-from glmlinks.fitting.search import Controls, Estimate
-from glmlinks.inference.hypotheses import Restriction
-from glmlinks.links import Link
-from glmlinks.models.base import Model, links_of
-from glmlinks.numerics import Array, Numeric
+from glmlinks.fitting.fit import Fit, Run
+from glmlinks.fitting.parameters import Parameters, Restriction
+from glmlinks.fitting.problem import Problem
+from glmlinks.fitting.search import Controls
+from glmlinks.models.base import Model, dataset_of, links_of, passed_on
+from glmlinks.numerics import Numeric
 from glmlinks.numerics.jet import Jet
+from glmlinks.results import Results
 
 #: Below this, the derivatives of an index over its scale would overflow.
 _LEAST_LOG_SCALE = -150.0
@@ -28,9 +31,10 @@ class Heteroskedastic(SingleIndex):
     """The first index over the exponential of the second."""
 
     cost = 2
-
-    def __init__(self, link: Link) -> None:
-        self.links = (link,)
+    failure_advice = (
+        "The scale of some rows may be tending to zero or infinity. Simplify scale_formula, or "
+        "use fit_regularized('cauchy')."
+    )
 
     def margin(self, outcome: int, indices: Sequence[Jet], scalars: Sequence[Jet]) -> Jet:
         """See `Family.margin`."""
@@ -53,8 +57,38 @@ class Heteroskedastic(SingleIndex):
         """See `Family.latent_variance`."""
         return self.links[0].variance * np.exp(2 * indices[1].value)
 
+    def fit_in_stages(self, problem: Problem, run: Run, controls: Controls) -> Fit:
+        """Start from a fit with the scale's columns centred, if they lie far from zero.
 
-class HeteroskedasticModel(Model, stored_as="heteroskedastic"):
+        Otherwise the coefficients must grow as the exponential of the scale's, along a curved
+        ridge that Newton's method follows slowly.
+        """
+        total, rows = problem.sample.sum(lambda block: (block.designs[1].sum(axis=0), block.size))
+        mean, slot = total / rows, problem.parameters.slots[1]
+        if controls.start is None and (np.abs(mean) * problem.parameters.scale[slot] > 0.9).any():
+            centred = problem.with_designs(
+                [equation.design.names for equation in problem.spec.equations],
+                lambda rows: [rows.designs[0], rows.designs[1] - mean],
+            )
+            params = run(centred, controls).unbounded
+            with np.errstate(over="ignore"):
+                params[: slot.start] *= np.exp(mean @ params[slot])
+            if np.abs(params).max() < 1e100:
+                controls = replace(controls, start=problem.parameters.theta(params))
+        return run(problem, controls)
+
+    def hypotheses(self, parameters: Parameters) -> list[Restriction]:
+        """See `Family.hypotheses`."""
+        return [
+            Restriction.of_zeros("a constant scale", np.eye(parameters.size)[parameters.slots[1]])
+        ]
+
+    def notes(self, spec: Specification) -> list[str]:
+        """See `Family.notes`."""
+        return ["The scale's coefficients are those of the log standard deviation."]
+
+
+class HeteroskedasticModel(Model[Results], stored_as="heteroskedastic"):
     """Regression with ``P(success) = F(x'b / exp(z'g))``.
 
     Parameters
@@ -65,8 +99,16 @@ class HeteroskedasticModel(Model, stored_as="heteroskedastic"):
         The terms z of the log standard deviation, such as ``"~ z"``. It has no intercept.
     exog_scale : array_like
         The same as a matrix, for a model built from arrays.
-    trials, **options
+    trials, offset, freq_weights, sampling_weights, subset, missing, success
         As for `BinomialModel`. An offset is part of x'b.
+
+    See Also
+    --------
+    BinomialModel
+
+    References
+    ----------
+    Harvey (1976), Econometrica 44, on multiplicative heteroscedasticity.
 
     Examples
     --------
@@ -79,10 +121,6 @@ class HeteroskedasticModel(Model, stored_as="heteroskedastic"):
     """
 
     title = "Heteroskedastic binary regression"
-    _failure_advice = (
-        "The scale of some rows may be tending to zero or infinity. Simplify scale_formula, or "
-        "use fit_regularized('cauchy')."
-    )
 
     def __init__(
         self,
@@ -93,49 +131,52 @@ class HeteroskedasticModel(Model, stored_as="heteroskedastic"):
         scale_formula: str | None = None,
         exog_scale: Any = None,
         trials: Any = None,
-        **options: Any,
+        offset: Any = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        missing: str = "drop",
+        success: Any = None,
+        subset: Any = None,
+        **unknown: Any,
     ) -> None:
-        scale, other = (scale_formula, exog_scale)[:: 1 if isinstance(endog, Formulas) else -1]
-        if not isinstance(endog, Dataset) and (scale is None or other is not None):
+        scale = scale_formula if isinstance(endog, Formulas) else exog_scale
+        has_both = scale_formula is not None and exog_scale is not None
+        if not isinstance(endog, Dataset) and (scale is None or has_both):
             raise ValueError("Give scale_formula='~ z' with a formula, or exog_scale= with arrays.")
         layout = Layout("HeteroskedasticModel", keywords=("link", "scale_formula"), scale=scale)
-        dataset = prepare(endog, exog, layout, options, trials=trials)
-        if not isinstance(endog, Dataset) and not dataset.spec.equations[1].design.names:
+        dataset = dataset_of(locals(), layout, "trials")
+        if not dataset.spec.equations[1].design.names:
             raise ValueError(
                 "The scale needs a term that varies. For a constant one, use BinomialModel."
             )
         (link,) = links_of(dataset, link, "probit")
         super().__init__(dataset, Heteroskedastic(link), link=link)
 
-    def _refined(self, estimate: Any, controls: Controls) -> Estimate:
-        """Start from a fit with the scale's columns centred, if they lie far from zero.
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        subset: Any = None,
+        *,
+        link: Any = "probit",
+        scale_formula: str | None = None,
+        trials: Any = None,
+        offset: Any = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        missing: str = "drop",
+        success: Any = None,
+        eval_env: Any = None,
+        **unknown: Any,
+    ) -> Self:
+        """Build the model from a formula.
 
-        Otherwise the coefficients must grow as the exponential of the scale's, along a curved
-        ridge that Newton's method follows slowly.
+        Parameters
+        ----------
+        formula, data, subset, eval_env
+            As in `Model.from_formula`.
+        link, scale_formula, trials, offset, freq_weights, sampling_weights, missing, success
+            As for `HeteroskedasticModel`.
         """
-        mean, slot = self._scale_means(), self.coordinates.slots[1]
-        if controls.start is None and (np.abs(mean) * self.coordinates.scale[slot] > 0.9).any():
-            equations = self.spec.equations
-            centred = self.clone(
-                self.dataset.with_designs(
-                    [equation.design.names for equation in equations],
-                    lambda rows: [rows.designs[0], rows.designs[1] - mean],
-                )
-            )
-            params = centred._params(estimate(centred, controls).theta)
-            with np.errstate(over="ignore"):
-                params[: slot.start] *= np.exp(mean @ params[slot])
-            if np.abs(params).max() < 1e100:
-                controls = replace(controls, start=self._theta(params))
-        return estimate(self, controls)
-
-    def _scale_means(self) -> Array:
-        total, rows = self.dataset.sample.sum(lambda b: (b.designs[1].sum(axis=0), b.size))
-        return total / rows
-
-    def _own_hypothesis(self) -> Restriction:
-        matrix = np.eye(self.nparams)[self.coordinates.slots[1]]
-        return Restriction("a constant scale", matrix, np.zeros(len(matrix)))
-
-    def _notes(self) -> list[str]:
-        return ["The scale's coefficients are those of the log standard deviation."]
+        return super().from_formula(**passed_on(locals()))

@@ -1,24 +1,41 @@
-"""The mathematics of a random intercept: its integral for each group, with derivatives."""
+"""The probabilities of a random-intercept model, and how accurately they are integrated."""
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import special
 
+from glmlinks.data.dataset import Dataset
 from glmlinks.data.sample import Sample, weigh
-from glmlinks.fitting.family import Contributions, Family, NoExpectedInformation, SingleIndex
+from glmlinks.effects.predictor import Predictor
+from glmlinks.fitting.family import Contributions, Family, NoExpectedInformation
+from glmlinks.fitting.fit import Approximation, Fit, Run, in_turn
+from glmlinks.fitting.parameters import Parameters, ScalarBlock
+from glmlinks.fitting.problem import Problem
+from glmlinks.fitting.search import Controls
 from glmlinks.links import Link, StudentT, link_log_probability
-from glmlinks.numerics import Array, Numeric, hermite
+from glmlinks.models.intercept_integral import Integral
+from glmlinks.models.intercept_predictions import (
+    InterceptPredictor,
+    integral_at,
+    intercept_slopes,
+    predicted_intercepts,
+)
+from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.chain import Chain
-from glmlinks.numerics.jet import Jet, compose
-from glmlinks.numerics.linalg import gram
+from glmlinks.numerics.jet import Jet
+from glmlinks.numerics.newton import Status
 from glmlinks.numerics.scalars import POSITIVE, Scalar
 
+#: The numbers of quadrature points that are tried in turn.
+POINTS = (7, 11, 16, 24, 36, 54, 80, 120, 180, 270)
+#: Two rules must agree this well, which leaves a margin below the promised 0.001.
+_AGREEMENT = 3e-4
 #: Predictions have no fit to check their error, so they get enough points for about 1e-7.
 _PREDICTION_POINTS = 48
 
@@ -30,6 +47,10 @@ class RandomIntercept(Family):
         Scalar("sigma", POSITIVE, 0.0, (-12.0, 9.0), -12.0, "no group variance", is_spread=True),
     )
     can_stack = False
+    odds_ratio_meaning = (
+        "Each ratio is conditional: it compares two rows with the same intercept. For the "
+        "population-averaged ratio, use contrast(..., measure='odds_ratio')."
+    )
 
     def __init__(self, links: tuple[Link, ...], points: int) -> None:
         self.links, self.points, self.cost = links, points, len(links) * (points + 6)
@@ -67,15 +88,11 @@ class RandomIntercept(Family):
         self, chain: Chain, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample
     ) -> Contributions:
         """See `Family.contributions`."""
-        integral = self.integral(indices, scalars, block)
+        integral = Integral(self.links, indices, scalars[0], block.signs, self.points, block)
         coupling = None
         if block.unit_starts is not None and scalars[0].order == 2:
             coupling = integral.coupling(chain, block.unit_weights)
         return Contributions(integral.log, integral.jet(), coupling)
-
-    def integral(self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample) -> Integral:
-        """The integral of each of a block's units."""
-        return Integral(self.links, indices, scalars[0], block.signs, self.points, block)
 
     def possible_results(
         self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample
@@ -91,188 +108,99 @@ class RandomIntercept(Family):
         """The link's and the intercept's."""
         return self.links[outcome].variance + np.exp(2 * scalars[0].value)
 
-
-class Integral:
-    """Each unit's probability, averaged over its intercept ``sigma * z``.
-
-    Attributes
-    ----------
-    log : ndarray
-        The log of each unit's probability.
-    z, shares : ndarray
-        The points, along the first axis, and their weights given the unit's data.
-    terms : list of Jet
-        For each outcome, each row's log-probability at each point.
-    """
-
-    def __init__(
-        self,
-        links: Sequence[Link],
-        indices: Sequence[Jet],
-        log_sigma: Jet,
-        signs: Sequence[Numeric],
-        points: int,
-        block: Sample | None = None,
-    ) -> None:
-        self.links, self.indices, self.log_sigma, self.signs, self.block = (
-            links,
-            indices,
-            log_sigma,
-            signs,
-            block,
-        )
-        self.sigma = np.exp(log_sigma.value)
-        self.starts = None if block is None else block.unit_starts
-        self.frequency = None if block is None or self.starts is None else block.frequency
-        self.order = min(jet.order for jet in (*indices, log_sigma))
-        shape = np.broadcast(self.sigma, *(index.value for index in indices), *signs).shape
-        self.rows = shape[-1]
-        if self.starts is not None:
-            self.sizes = np.diff(self.starts, append=self.rows)
-            shape = (*shape[:-1], len(self.starts))
-        self.steps, crowds = self._steps()
-        self.location = hermite.locate(self._integrand, shape, self.steps, crowds)
-        self.has_heavy_tails = not all(link.log_concave for link in links)
-        if self.has_heavy_tails:
-            # By parts, a tail would never end. Stretched points that centre on the step serve.
-            self.steps = np.zeros(1)
-        self.use(points)
-
-    def use(self, points: int) -> None:
-        """Integrate with so many points."""
-        nodes = hermite.nodes(*self.location, points, self.has_heavy_tails)
-        needs_rise = bool(self.steps.any())
-        self.z = nodes.points
-        self.terms = self.conditional(self.sigma * self.z, max(self.order, needs_rise))
-        vars(self).pop("rise", None)
-        log_g = self.total([term.value for term in self.terms])
-        self.log, self.shares = hermite.integrate(
-            nodes, log_g, self.rise if needs_rise else None, self.steps
-        )
-
-    def total(self, values: Sequence[Array]) -> Array:
-        """Add values up over the outcomes, and over the rows of each unit."""
-        rows = weigh(self.frequency, functools.reduce(np.add, values))
-        return rows if self.starts is None else np.add.reduceat(rows, self.starts, axis=-1)
-
-    def by_row(self, values: Array) -> Array:
-        """Give each row its unit's value."""
-        return values if self.starts is None else np.repeat(values, self.sizes, axis=-1)
-
-    @functools.cached_property
-    def rise(self) -> Array:
-        """The derivative in z of each unit's conditional log-probability."""
-        return self.sigma * self.total([term.first[0] for term in self.terms])
-
-    def moments(self) -> tuple[Array, Array]:
-        """The mean and the standard deviation of each unit's intercept, given its data."""
-        z, mean = self.z, functools.partial(_mean, self.shares)
-        first, second = mean(z), mean(z * z)
-        if self.steps.any():  # Stein's identity gives integrands that vanish where G is 1
-            first = np.where(self.steps == 0, first, mean(self.rise))
-            second = np.where(self.steps == 0, second, 1 + mean(z * self.rise))
-        return self.sigma * first, self.sigma * np.sqrt(np.maximum(second - first**2, 0))
-
-    def mean_slopes(self) -> Jet:
-        """Row by row, the covariance of the intercept with the conditional score, given the data.
-
-        That is the derivative of the intercept's mean, but for sigma's effect on it at a given z.
-        """
-        centred = copy.copy(self)
-        centred.shares = self.shares * (self.sigma * self.z - self.moments()[0])
-        return centred.jet()
-
-    def mean_terms(self) -> list[Array]:
-        """For each outcome, each row's conditional log-probability, averaged given the data."""
-        return [_mean(self.by_row(self.shares), term.value) for term in self.terms]
-
-    def jet(self) -> Jet:
-        """The derivatives, row by row. For groups, the Hessian also needs `coupling`."""
-        value = self.log if self.starts is None else np.zeros((*self.log.shape[:-1], self.rows))
-        if not self.order:
-            return Jet(value, {}, {}, 0)
-        last, shares, shift = (
-            len(self.terms),
-            self.by_row(self.shares),
-            self.by_row(self.sigma * self.z),
-        )
-        moved, slopes = shares * shift, [term.first[0] for term in self.terms]
-        first = [_mean(shares, slope) for slope in slopes]
-        first.append(_mean(moved, functools.reduce(np.add, slopes)))
-        second: dict[tuple[int, int], Array] = {}
-        if self.order == 2:
-            second[last, last], twice = first[last], moved * shift
-            for j, term in enumerate(self.terms):
-                second[j, j], second[j, last] = (
-                    _mean(w, term.second[0, 0]) for w in (shares, moved)
-                )
-                second[last, last] = second[last, last] + _mean(twice, term.second[0, 0])
-        if self.order == 2 and self.starts is None:
-            slopes.append(self.z * self.rise)
-            for a in range(last + 1):
-                for b in range(a, last + 1):
-                    spread = _mean(shares * slopes[a], slopes[b]) - first[a] * first[b]
-                    second[a, b] = second.get((a, b), 0.0) + spread
-        return compose([*self.indices, self.log_sigma], value, first, second)
-
-    def coupling(self, chain: Chain, weights: Array | None) -> Array:
-        """The sum over groups of the variance, over the intercept, of their conditional score."""
-        assert self.starts is not None
-        groups, points = len(self.starts), len(self.z)
-        scores = np.empty((len(chain.params), groups, points))
-        scores[-1] = (self.z * self.rise).T
-        members = self.by_row(np.arange(groups))
-        for term, ((matrix, slot),) in zip(self.terms, chain.pieces, strict=False):
-            # One sparse product sums every column times every point's slope within each group.
-            width = matrix.shape[1]
-            places = (members[:, None] + groups * np.arange(width)).ravel()
-            layout = (matrix.ravel(), places, np.arange(self.rows + 1) * width)
-            summed = (
-                sparse.csc_array(layout, (groups * width, self.rows))
-                @ weigh(self.frequency, term.first[0]).T
+    def blocks(self) -> list[ScalarBlock]:
+        """With the intraclass correlation, if the links have one finite variance."""
+        variance, *others = {link.variance for link in self.links}
+        icc = {"icc": lambda u: float(special.expit(2 * u - np.log(variance)))}
+        return [
+            ScalarBlock(
+                "random intercept", self.scalars, {} if others or variance == np.inf else icc
             )
-            scores[slot] = summed.reshape(width, groups, points)
-        root = np.sqrt(self.shares.T)
-        scores = np.where(
-            root > 0, scores * (root if weights is None else root * np.sqrt(weights)[:, None]), 0.0
+        ]
+
+    def starts(self, start: Array, parameters: Parameters, dataset: Dataset) -> list[Array]:
+        """An intercept as wide as the link flattens the slopes that a pooled fit sees."""
+        return [np.append(1.25 * start[:-1], np.log(1.3 * self.links[0].width))]
+
+    @property
+    def tuning(self) -> dict[str, Any]:
+        """See `Family.tuning`."""
+        return {"points": self.points}
+
+    def fit_in_stages(self, problem: Problem, run: Run, controls: Controls) -> Fit:
+        """Fit roughly, choose the points there, fit, and go on while more points disagree."""
+        rung, last = self._lowest_rung + 1, len(POINTS) - 2
+        rough = replace(
+            controls, tol=1e-2, maxiter=min(controls.maxiter, 10), explores=False, is_rough=True
         )
-        mean, flat = np.einsum("pgq,gq->pg", scores, root), scores.reshape(len(scores), -1)
-        return gram(flat.T) - gram(mean.T)
+        fit = run(_with_points(problem, rung), rough)
+        # The last Newton step is still taken, and a finer tolerance is lost in the quadrature.
+        controls = replace(controls, tol=max(controls.tol, 1e-6), maxiter=min(controls.maxiter, 50))
+        guide = fit.problem.thinned or fit.problem
+        while True:
+            while rung < last and _disagreement(guide, fit.theta, rung) > _AGREEMENT:
+                rung += 1
+            start = np.append(fit.theta[:-1], np.clip(fit.theta[-1], -2.5, 5))
+            fit = in_turn(fit, run(_with_points(problem, rung), replace(controls, start=start)))
+            error, guide = _disagreement(fit.problem, fit.theta, rung), fit.problem
+            if error <= _AGREEMENT or rung == last or not controls.maxiter:
+                break
+            rung, controls = rung + 1, replace(controls, explores=False)
+        if fit.converged and not error <= 1e-3:
+            fit = replace(fit, status=Status.INACCURATE)
+        if fit.theta[-1] >= (self.scalars[0].edges[1] - 3 if fit.converged else 5):
+            fit = replace(fit, status=Status.UNBOUNDED)
+        groups = len(problem.dataset.unit_index) if "groups" in problem.spec.option_columns else 0
+        return replace(fit, approximation=Approximation(POINTS[rung], error, groups))
 
-    def conditional(self, intercepts: Array, order: int) -> list[Jet]:
-        """For each outcome, each row's log-probability at its unit's intercept."""
-        shift = self.by_row(intercepts)
-        jets = [Jet.variable(index.value + shift, 0, order) for index in self.indices]
-        if self.block is not None and self.block.has_counts:
-            return [SingleIndex(self.links[0]).loglike(jets, [], self.block)]
-        return list(map(link_log_probability, self.links, jets, self.signs))
+    def tuning_for_posterior(self, problem: Problem, thetas: Array | None) -> dict[str, Any]:
+        """Errors of 0.003 in the log-likelihood, even where sigma is large, change no posterior."""
+        if thetas is None:
+            return {"points": POINTS[self._lowest_rung + 2]}
+        order = np.argsort(thetas[:, -1])
+        checked = np.clip(
+            thetas[order[[len(order) // 2, len(order) * 19 // 20]]], *problem.parameters.edges
+        )
+        for rung in range(self._lowest_rung, len(POINTS) - 1):
+            if all(_disagreement(problem, theta, rung) < 10 * _AGREEMENT for theta in checked):
+                break
+        return {"points": POINTS[rung]}
 
-    def _integrand(self, z: Array) -> tuple[Array, Array]:
-        terms = self.conditional(self.sigma * z, 2)
-        rise = self.sigma * self.total([term.first[0] for term in terms])
-        return rise, self.sigma**2 * self.total([term.second[0, 0] for term in terms])
+    def predictor(self, plain: Predictor, fit: Fit, which: Any, given: Any) -> Predictor:
+        """See `HasPredictor`."""
+        averaged = InterceptPredictor(plain.spec, self, plain.slots, plain.separation)
+        if which != "conditional":
+            return averaged
+        slopes = functools.cache(lambda: intercept_slopes(fit))
+        return replace(averaged, intercepts=predicted_intercepts(fit), slopes=slopes)
 
-    def _steps(self) -> tuple[Array, Array]:
-        """The units whose probability is a step that is sharp beside sigma, and their trials."""
-        if self.block is not None:
-            won, lost = self.total(self.block.successes), self.total(self.block.failures)
-        else:
-            signs = np.array(np.broadcast_arrays(*self.signs))
-            won, lost = np.sum(signs > 0, axis=0), np.sum(signs < 0, axis=0)
-        direction, crowds = (lost == 0) * 1.0 - (won == 0), np.maximum(won + lost, 1)
-        if not direction.any():
-            return direction, crowds
-        # The step is the distribution of the most extreme of the unit's errors.
-        sizes, kinds = np.unique(direction * crowds, return_inverse=True)
-        tails = -np.expm1(np.log([[0.25], [0.75]]) / np.maximum(np.abs(sizes), 1))
-        widths = np.abs(np.diff(self.links[0](np.where(sizes > 0, 1 - tails, tails)), axis=0))[0]
-        is_sharp = self.sigma > widths[kinds.reshape(np.shape(direction))]
-        return direction * is_sharp, crowds
+    def approximation_notes(self, points: int, error: float) -> list[str]:
+        """See `Family.approximation_notes`."""
+        note = f"Adaptive quadrature with {points} points; log-likelihood error about {error:.0e}."
+        if not self.blocks()[0].derived:
+            note += " There is no intraclass correlation, for lack of one finite error variance."
+        return [note]
+
+    @property
+    def _lowest_rung(self) -> int:
+        """Under heavy tails the points are stretched, and so more are needed."""
+        return 0 if all(link.log_concave for link in self.links) else 2
 
 
-def _mean(shares: Array, values: Array) -> Array:
-    """A weighted sum over the points. One of no weight adds nothing, even if it is infinite."""
-    total = np.einsum("q...,q...->...", shares, values)
-    return (
-        total if np.isfinite(total).all() else np.where(shares != 0, shares * values, 0).sum(axis=0)
-    )
+def _with_points(problem: Problem, rung: int) -> Problem:
+    return replace(problem, family=RandomIntercept(problem.family.links, POINTS[rung]))
+
+
+def _disagreement(problem: Problem, theta: Array, rung: int) -> float:
+    """How far the log-likelihood moves from one rule to the next, even if errors cancel."""
+    coarser = _with_points(problem, rung)
+
+    def gaps(block: Sample) -> Array:
+        _, integral = integral_at(coarser, block, theta)
+        coarse = integral.log
+        integral.use(POINTS[rung + 1])
+        gap = coarse - integral.log
+        return np.array([weigh(block.unit_weights, power).sum() for power in (gap, gap * gap)])
+
+    total, squares = problem.summed.sum(gaps, units=True) / problem.sample.totals.mean_weight
+    return float(np.nan_to_num(abs(total) + np.sqrt(squares), nan=np.inf))

@@ -5,26 +5,30 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from glmlinks.data.preparation import Layout, prepare
+from glmlinks.data.preparation import Layout
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.effects.predictor import Indices, Predictor, Target
-from glmlinks.fitting.family import SingleIndex
-from glmlinks.fitting.search import Controls, Estimate, search
-from glmlinks.inference.hypotheses import HypothesisTest
-from glmlinks.links import Logit
-from glmlinks.models.base import Model
-from glmlinks.models.results import Results
+from glmlinks.fitting.estimators import unpenalised
+from glmlinks.fitting.family import Family
+from glmlinks.inference import tests
+from glmlinks.inference.covariance import Clustered
+from glmlinks.inference.fitted import Inference, remembered
+from glmlinks.models.base import Model, dataset_of, passed_on
 from glmlinks.numerics import Array
 from glmlinks.numerics.jet import Jet
-from glmlinks.storage.codec import recorded
+from glmlinks.results import Results
 
 
-class LeastSquares(SingleIndex):
-    """Half the squared errors, negated, in place of a log-likelihood."""
+class SquaredErrors(Family):
+    """Half the squared errors, negated, in place of a log-likelihood. There is no link."""
+
+    links = ()
+    is_concave = is_least_squares = True
+    no_likelihood = "The linear probability model has no binomial likelihood."
 
     def loglike(self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample) -> Jet:
         """See `Family.loglike`."""
@@ -35,6 +39,10 @@ class LeastSquares(SingleIndex):
     def information(self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample) -> Jet:
         """The trials."""
         return Jet(np.zeros(block.size), {}, {(0, 0): block.trials()}, 2)
+
+    def predictor(self, plain: Predictor, fit: Any, which: Any, given: Any) -> Predictor:
+        """See `HasPredictor`."""
+        return LinearPredictor(plain.spec, self, plain.slots, plain.separation)
 
 
 class LinearPredictor(Predictor):
@@ -54,64 +62,102 @@ class LinearPredictor(Predictor):
         return [rng.binomial(trials, np.clip(indices.linear[0].value, 0, 1))]
 
 
-class LinearResults(Results, stored_as="linear results"):
-    """Results with the statistics of statsmodels' OLS."""
+class LinearInference(Inference):
+    """The statistics of statsmodels' OLS."""
 
-    @recorded
+    @property
+    @remembered("scale")
     def scale(self) -> float:
         """The residual variance."""
-        return self.ssr / (self._totals["trials"] - self.model.nparams)
+        return -2 * self.loglike / self.lr_df
+
+    @property
+    def variance_factor(self) -> float:
+        """For clusters, the further correction that Stata and statsmodels have for OLS."""
+        corrects = isinstance(self.covariance, Clustered) and self.covariance.corrects
+        return (self.nobs - 1) / self.df_resid if corrects else 1.0
+
+    @property
+    def df(self) -> float:
+        """Classical errors count individuals, and sandwiches the rows."""
+        is_classical = self.covariance.use_t and not self.covariance.is_sandwich
+        return self.lr_df if is_classical else super().df
+
+    @property
+    def lr_df(self) -> float:
+        """The individuals less the parameters."""
+        return self.totals["trials"] - self.fit.parameters.size
+
+    @property
+    def saturated_loglike(self) -> float:
+        """No squared errors."""
+        return 0.0
+
+    def as_reported(self, loglike: float) -> float:
+        """The normal log-likelihood, which does not compare with a binomial one."""
+        variance = -2 * loglike / self.totals["weight"]
+        return float(-self.totals["trials"] / 2 * (np.log(2 * np.pi * variance) + 1))
+
+    @property
+    def rsquared(self) -> tuple[float, float]:
+        """Plain, and adjusted for the number of parameters."""
+        unexplained = self.loglike / self.null_loglike
+        return 1 - unexplained, 1 - unexplained * (self.lr_df + self.df_model) / self.lr_df
+
+    @property
+    @remembered("n_outside")
+    def outside(self) -> int:
+        """How many fitted values lie outside [0, 1]."""
+        return int(self.dataset.sample.sum(functools.partial(_count_outside, self.fit.unbounded)))
+
+    def fit_facts(self) -> list[tuple[str, str]]:
+        """See `Inference.fit_facts`."""
+        return [
+            ("R-squared", f"{self.rsquared[0]:.4f}"),
+            ("Adjusted R-squared", f"{self.rsquared[1]:.4f}"),
+            ("Fitted outside [0, 1]", f"{self.outside:,}"),
+        ]
+
+
+def _count_outside(params: Array, block: Sample) -> float:
+    fitted = block.designs[0] @ params + block.offset(0)
+    return weigh(block.frequency, np.abs(fitted - 0.5) > 0.5 + 1e-12).sum()
+
+
+class LinearResults(Results, stored_as="linear results"):
+    """Results with the statistics of statsmodels' OLS. `llf` is the normal log-likelihood."""
+
+    inference_class = LinearInference
+    inference: LinearInference
 
     @property
     def ssr(self) -> float:
         """The sum of squared residuals."""
-        return -2 * self._loglike
+        return self.deviance
 
     @property
     def rsquared(self) -> float:
         """The share of the squared deviations that the model explains."""
-        return 1 - self._loglike / self._null_loglike
+        return self.inference.rsquared[0]
+
+    prsquared = rsquared
+    resid = Results.resid_response
 
     @property
     def rsquared_adj(self) -> float:
         """`rsquared`, adjusted for the number of parameters."""
-        trials = self._totals["trials"]
-        return 1 - (1 - self.rsquared) * (trials - self.k_constant) / (trials - self.model.nparams)
+        return self.inference.rsquared[1]
 
     @property
     def fvalue(self) -> float:
         """The F statistic for no slopes, with the fit's covariance."""
-        return self._slopes_test.statistic / (1 if self.use_t else self.df_model)
+        test = tests.wald(self.inference, tests.no_slopes(self.inference))
+        return test.statistic / (1 if self.use_t else self.df_model)
 
     @property
     def f_pvalue(self) -> float:
         """The p-value of the test for no slopes."""
-        return self._slopes_test.pvalue
-
-    @property
-    def llf(self) -> float:
-        """The normal log-likelihood, as for OLS. It does not compare with a binomial one."""
-        return self._normal_loglike(self._loglike)
-
-    @property
-    def llnull(self) -> float:
-        """The normal log-likelihood of the model with only an intercept."""
-        return self._normal_loglike(self._null_loglike)
-
-    @property
-    def prsquared(self) -> float:
-        """`rsquared`."""
-        return self.rsquared
-
-    @property
-    def deviance(self) -> float:
-        """`ssr`."""
-        return self.ssr
-
-    @property
-    def resid(self) -> Any:
-        """The residuals."""
-        return self.resid_response
+        return tests.wald(self.inference, tests.no_slopes(self.inference)).pvalue
 
     @property
     def resid_pearson(self) -> Any:
@@ -123,67 +169,30 @@ class LinearResults(Results, stored_as="linear results"):
         """The residuals, times the root of their trials."""
         return self._residuals(lambda scored: scored.excess / np.sqrt(scored.trials))
 
-    def resid_quantile(self, seed: Any = None) -> Any:
-        """Not defined, since fitted values need not be probabilities."""
-        raise ValueError(f"{self.model._no_likelihood} So it has no quantile residuals.")
+    resid_deviance = resid_dev
+    pearson_chi2 = ssr
 
-    def _count_test(self, *arguments: Any) -> Any:
-        raise ValueError(f"{self.model._no_likelihood} For this test, use BinomialModel.")
-
-    @recorded
+    @property
     def n_outside(self) -> int:
         """How many fitted values lie outside [0, 1]."""
-        outside = functools.partial(_count_outside, self._uncertainty.params)
-        return int(self._dataset.sample.sum(outside))
-
-    @property
-    def _slopes_test(self) -> HypothesisTest:
-        return self._wald(self._no_slopes())
-
-    @property
-    def _saturated_loglike(self) -> float:
-        return 0.0
-
-    @property
-    def _lr_df(self) -> float:
-        return self._totals["trials"] - self.model.nparams
-
-    @property
-    def _df(self) -> float:
-        """Classical errors count individuals, and sandwiches the rows."""
-        return self._lr_df if self.use_t and not self._settings.is_sandwich else super()._df
-
-    def _normal_loglike(self, half_squares: float) -> float:
-        variance = -2 * half_squares / self._totals["weight"]
-        return float(-self._totals["trials"] / 2 * (np.log(2 * np.pi * variance) + 1))
-
-    def _covariance_factor(self) -> float:
-        if self.cov_type == "cluster" and self._settings.corrects:
-            return (self.nobs - 1) / self.df_resid  # as Stata and statsmodels have for OLS
-        return super()._covariance_factor()
-
-    def _right_facts(self) -> list[tuple[str, str]]:
-        return [
-            *super()._right_facts()[: 1 + (self._totals["trials"] != self.nobs)],
-            ("R-squared", f"{self.rsquared:.4f}"),
-            ("Adjusted R-squared", f"{self.rsquared_adj:.4f}"),
-            ("Fitted outside [0, 1]", f"{self.n_outside:,}"),
-        ]
+        return self.inference.outside
 
 
-def _count_outside(params: Array, block: Sample) -> float:
-    fitted = block.designs[0] @ params + block.offset(0)
-    outside = np.abs(fitted - 0.5) > 0.5 + 1e-12
-    return outside.sum() if block.frequency is None else outside @ block.frequency
-
-
-class LinearProbabilityModel(Model, stored_as="linear"):
+class LinearProbabilityModel(Model[LinearResults], stored_as="linear"):
     """Ordinary least squares for a binary outcome, with HC1 errors and t tests by default.
 
     Parameters
     ----------
-    endog, exog, trials, **options
+    endog, exog, trials, offset, freq_weights, sampling_weights, subset, missing, success
         As for `BinomialModel`.
+
+    See Also
+    --------
+    BinomialModel
+
+    References
+    ----------
+    Angrist and Pischke (2009), *Mostly Harmless Econometrics*, section 3.4.2.
 
     Examples
     --------
@@ -194,61 +203,73 @@ class LinearProbabilityModel(Model, stored_as="linear"):
 
     title = "Linear probability model"
     results_class = LinearResults
-    _predictor_class = LinearPredictor
-    _no_likelihood = "The linear probability model has no binomial likelihood."
-    _method = "least squares"
-    _default_cov_type = "HC1"
-    _default_use_t = True
 
-    def __init__(self, endog: Any, exog: Any = None, *, trials: Any = None, **options: Any) -> None:
-        dataset = prepare(endog, exog, Layout("LinearProbabilityModel"), options, trials=trials)
-        # The link only counts the outcomes: the predictor never applies it.
-        super().__init__(dataset, LeastSquares(Logit()))
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any = None,
+        *,
+        trials: Any = None,
+        offset: Any = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        missing: str = "drop",
+        success: Any = None,
+        subset: Any = None,
+        **unknown: Any,
+    ) -> None:
+        super().__init__(
+            dataset_of(locals(), Layout("LinearProbabilityModel"), "trials"), SquaredErrors()
+        )
 
-    @property
-    def link(self) -> None:  # type: ignore[override]
-        """None."""
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        subset: Any = None,
+        *,
+        trials: Any = None,
+        offset: Any = None,
+        freq_weights: Any = None,
+        sampling_weights: Any = None,
+        missing: str = "drop",
+        success: Any = None,
+        eval_env: Any = None,
+        **unknown: Any,
+    ) -> Self:
+        """Build the model from a formula.
+
+        Parameters
+        ----------
+        formula, data, subset, eval_env
+            As in `Model.from_formula`.
+        trials, offset, freq_weights, sampling_weights, missing, success
+            As for `LinearProbabilityModel`.
+        """
+        return super().from_formula(**passed_on(locals()))
 
     def loglike(self, params: Any) -> float:
-        """The normal log-likelihood, with the variance at its estimate, as `llf` has it."""
-        totals, halves = (
-            self.dataset.sample.totals,
-            self._likelihood()(self._theta(params), 0).value,
-        )
-        variance = 1 / (self._precision * totals.mean_weight)
-        return float(halves * self._precision - totals.trials * np.log(2 * np.pi * variance) / 2)
+        """The normal log-likelihood at `params`, with the variance at its estimate."""
+        halves = self.problem(self.problem.parameters.theta(params), 0).value
+        return float(halves * self._precision + self.dataset.sample.totals.trials * self._constant)
 
     def loglikeobs(self, params: Any) -> Array:
-        """Each row's share of `loglike`."""
+        """Each row's share of `loglike` at `params`."""
         sample = self.dataset.sample
         halves = super().loglikeobs(params) - weigh(sample.weights, sample.log_combinations())
-        individuals = sample.individuals / sample.totals.mean_weight
-        variance = 1 / (self._precision * sample.totals.mean_weight)
-        return halves * self._precision - individuals * np.log(2 * np.pi * variance) / 2
-
-    def score(self, params: Any) -> Array:
-        """The gradient of `loglike`."""
-        return super().score(params) * self._precision
-
-    def score_obs(self, params: Any) -> Array:
-        """Each row's share of `score`."""
-        return super().score_obs(params) * self._precision
-
-    def hessian(self, params: Any) -> Array:
-        """The Hessian of `loglike`."""
-        return super().hessian(params) * self._precision
-
-    def information(self, params: Any) -> Array:
-        """The expected information."""
-        return super().information(params) * self._precision
+        return (
+            halves * self._precision
+            + sample.individuals / sample.totals.mean_weight * self._constant
+        )
 
     @functools.cached_property
     def _precision(self) -> float:
         """The trials over the least sum of squares."""
-        return self.dataset.sample.totals.trials / (-2 * self._estimate(Controls()).value)
+        least = unpenalised(self.family).fit(self.problem).value
+        return self.dataset.sample.totals.trials / (-2 * least)
 
-    def _estimate(self, controls: Controls, penalty: dict[str, Any] | None = None) -> Estimate:
-        return Estimate.of(*search(self._likelihood(), (), np.zeros(self.nparams), controls))
-
-    def _facts(self) -> list[tuple[str, str]]:
-        return []
+    @property
+    def _constant(self) -> float:
+        """The log of the normal density's constant."""
+        return np.log(self._precision * self.dataset.sample.totals.mean_weight / (2 * np.pi)) / 2

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack, null_space, solve_triangular
 
 from glmlinks.numerics import Array
 
@@ -55,14 +57,14 @@ def unit_diagonal(matrix: Array) -> tuple[Array, Array]:
     return matrix / scale[..., None, :] / scale[..., None], scale
 
 
-def condition_number(matrix: Array) -> float:
-    """The condition of a symmetric matrix at its best scaling; inf unless positive definite."""
-    if not matrix.size:
+def condition_number(matrix: Array) -> Any:
+    """The condition of symmetric matrices at their best scaling; inf unless positive definite."""
+    if not matrix.shape[-1]:
         return 1.0
-    if not np.isfinite(matrix).all():
-        return np.inf
-    values = np.linalg.eigvalsh(unit_diagonal(matrix)[0])
-    return float(values[-1] / values[0]) if values[0] > 0 else np.inf
+    is_finite = np.isfinite(matrix).all(axis=(-2, -1), keepdims=True)
+    values = np.linalg.eigvalsh(unit_diagonal(np.where(is_finite, matrix, 0))[0])
+    is_definite = values[..., 0] > 0
+    return np.where(is_definite, values[..., -1] / np.where(is_definite, values[..., 0], 1), np.inf)
 
 
 def solve_positive(matrix: Array, right: Array, least: float = 1e-13) -> Array | None:
@@ -130,3 +132,20 @@ def null_vectors(matrix: Array, independent: Array) -> Array:
         shares = np.abs(vectors) * np.linalg.norm(matrix, axis=0)[:, None]
         vectors[independent[:, None] & (shares <= 1e-10 * shares.max(axis=0))] = 0.0
     return vectors
+
+
+def restricted(free: Array, constraints: Array) -> Array:
+    """The part of the span of `free` in which ``constraints @ theta`` does not change."""
+    lengths = np.linalg.norm(constraints, axis=1, keepdims=True)
+    basis = free @ null_space(constraints / lengths @ free)
+    # Held parameters must not move at all.
+    basis[np.abs(basis).max(axis=1, initial=0) < 1e-13] = 0.0
+    return basis
+
+
+def satisfying(theta: Array, constraints: Array, values: Array, metric: Array) -> Array:
+    """The point with ``constraints @ point == values`` that is nearest in a covariance `metric`."""
+    axes, triangle = np.linalg.qr(constraints.T)
+    constraints, gap = axes.T, np.linalg.solve(triangle.T, values - constraints @ theta)
+    pull = metric @ constraints.T
+    return theta + pull @ np.linalg.solve(constraints @ pull, gap)

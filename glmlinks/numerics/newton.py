@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.linalg import inverse_root, solve_positive, unit_diagonal
+from glmlinks.numerics.parallel import add
 
 
 class Evaluation(NamedTuple):
@@ -36,6 +38,25 @@ class Evaluation(NamedTuple):
 Objective = Callable[[Array, int], Evaluation]
 
 
+def plus(first: Objective, second: Objective) -> Objective:
+    """The sum of two objectives."""
+    return lambda point, order: Evaluation(*add(first(point, order), second(point, order)))
+
+
+class Status(enum.Enum):
+    """How a search ended. Each value says why it did not converge."""
+
+    CONVERGED = ""
+    FLAT = "the log-likelihood is flat in some direction"
+    STOPPED = "the limit of iterations was reached"
+    STUCK = "no step raises the log-likelihood"
+    NOT_FINITE = "the log-likelihood or a derivative is not finite"
+    ESCAPED = "a parameter left its range"
+    UNSOLVED = "the adjusted score equations were not solved"
+    INACCURATE = "the quadrature is not accurate enough"
+    UNBOUNDED = "sigma tends to infinity, since the outcome hardly varies within groups"
+
+
 @dataclass(frozen=True)
 class Maximum:
     """Where a search ended.
@@ -47,8 +68,7 @@ class Maximum:
     step : ndarray
         The last Newton step that was computed.
     iterations : int
-    failure : str
-        Why the search did not converge; empty if it did.
+    status : Status
     """
 
     point: Array
@@ -56,12 +76,12 @@ class Maximum:
     hessian: Array
     step: Array
     iterations: int
-    failure: str = ""
+    status: Status = Status.CONVERGED
 
     @property
     def converged(self) -> bool:
         """Whether the point is a strict local maximum, to the tolerance."""
-        return not self.failure
+        return self.status is Status.CONVERGED
 
 
 def maximize(
@@ -99,8 +119,8 @@ def maximize(
     thrifty = hessian is not None
     point, here = start, objective(start, 1 if thrifty else 2)
     step, previous_gain, iterations = np.zeros_like(start), np.inf, 0
-    failure = "" if here.is_finite() else "the log-likelihood or a derivative is not finite"
-    while not failure:
+    failure = None if here.is_finite() else Status.NOT_FINITE
+    while failure is None:
         exact = here.hessian is not None
         hessian = here.hessian if exact else hessian
         step, concave = _newton_step(here._replace(hessian=hessian), free)
@@ -112,10 +132,10 @@ def maximize(
                 return Maximum(point + step, here.value + gain / 2, here.hessian, step, iterations)
             step = _rising_direction(here, free)
             if concave or not step.any():
-                failure = "the log-likelihood is flat in some direction"
+                failure = Status.FLAT
                 break
         if iterations >= maxiter:
-            failure = f"the limit of {maxiter} iterations was reached"
+            failure = Status.STOPPED
             break
 
         shrinkage = gain / (abs(here.value) or 1.0) if exact else gain / previous_gain
@@ -123,7 +143,7 @@ def maximize(
         reach = np.max(np.abs(step) / np.minimum(max_step, 10 * size), initial=1)
         moved = _line_search(objective, point, here, step / reach, 2 - (thrifty and secant_pays))
         if moved is None and exact:
-            failure = "no step raises the log-likelihood"
+            failure = Status.STUCK
         elif moved is None:
             here = objective(point, 2)
         else:
@@ -132,7 +152,7 @@ def maximize(
             (point, here), previous_gain = moved, gain or np.inf
             iterations += 1
             if escaped(point):
-                failure = "a parameter left its range"
+                failure = Status.ESCAPED
     if here.hessian is None:
         here = objective(point, 2)
     return Maximum(point, here.value, here.hessian, step, iterations, failure)

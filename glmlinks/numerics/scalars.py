@@ -21,20 +21,23 @@ class Transform:
         The map and its inverse.
     log_slope, log_slope_derivative : callable
         The log of the map's derivative, and the derivative of that.
+    name : str
+        That of the inverse, for messages.
     """
 
     natural: Callable[[Numeric], Numeric]
     unbounded: Callable[[Numeric], Numeric]
     log_slope: Callable[[Numeric], Numeric]
     log_slope_derivative: Callable[[Numeric], Numeric]
+    name: str = "logit"
 
     def slope(self, u: Numeric) -> Numeric:
         """The derivative of the map."""
         return np.exp(self.log_slope(u))
 
 
-SINH = Transform(np.sinh, np.arcsinh, lambda u: np.logaddexp(u, -u) - np.log(2), np.tanh)
-POSITIVE = Transform(np.exp, np.log, np.positive, np.ones_like)
+SINH = Transform(np.sinh, np.arcsinh, lambda u: np.logaddexp(u, -u) - np.log(2), np.tanh, "asinh")
+POSITIVE = Transform(np.exp, np.log, np.positive, np.ones_like, "log")
 
 
 def between(low: float, high: float, rate: float = 1.0) -> Transform:
@@ -50,7 +53,7 @@ def between(low: float, high: float, rate: float = 1.0) -> Transform:
 
 FRACTION = between(0, 1)
 _TANH = between(-1, 1, rate=2)
-CORRELATION = Transform(np.tanh, np.arctanh, _TANH.log_slope, _TANH.log_slope_derivative)
+CORRELATION = Transform(np.tanh, np.arctanh, _TANH.log_slope, _TANH.log_slope_derivative, "atanh")
 
 
 @dataclass(frozen=True)

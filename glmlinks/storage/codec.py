@@ -7,14 +7,12 @@ and fields appear under the names of `stored_names`, so they can move and be ren
 from __future__ import annotations
 
 import copy
-import functools
 import importlib
 import os
 import pickle
 import tempfile
 import types
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +28,15 @@ from glmlinks.data.reading.columns import Table
 from glmlinks.data.reading.records import Records
 from glmlinks.data.reading.times import plain_zone, zone_of
 from glmlinks.data.specification import Specification
-from glmlinks.numerics.parallel import serial_blas
 from glmlinks.numerics.random_variables import RandomVariable
 from glmlinks.storage import pickles
-from glmlinks.storage.names import ADDED, FORMAT, LINKS, RECORDED, RECORDS
+from glmlinks.storage.names import ADDED, FORMAT, LINKS, RECORDS
 
 _STORABLE: dict[str, type[Storable]] = {}
 
 
 class Storable:
-    """Pickles as the plain form of `_state`, which `_from_state` reads.
+    """Pickles as the plain form of `stored_state`, which `from_state` reads.
 
     A subclass gives its stable name as ``class Name(Storable, stored_as="name")``.
     """
@@ -49,11 +46,13 @@ class Storable:
         if stored_as:
             _STORABLE[stored_as] = cls
 
-    def _state(self) -> dict[str, Any]:
+    def stored_state(self) -> dict[str, Any]:
+        """What is stored, under keys that are part of the file format."""
         raise NotImplementedError
 
     @classmethod
-    def _from_state(cls, **state: Any) -> Any:
+    def from_state(cls, state: dict[str, Any]) -> Any:
+        """The inverse of `stored_state`."""
         return cls(**state)
 
     def __reduce__(self) -> Any:
@@ -65,7 +64,7 @@ class Storable:
         return twin
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return self._from_state(**{name: _copied(v, memo) for name, v in self._state().items()})
+        return self.from_state({name: _copied(v, memo) for name, v in self.stored_state().items()})
 
 
 class Saved(Storable):
@@ -97,7 +96,12 @@ class Saved(Storable):
 
     @staticmethod
     def load(fname: Any) -> Any:
-        """Read what `save` wrote. Like any pickle it can run code, so open only files you trust."""
+        """Read what `save` wrote. Like any pickle it can run code, so open only files you trust.
+
+        Parameters
+        ----------
+        fname : path or binary file
+        """
         content = fname.read() if hasattr(fname, "read") else Path(fname).read_bytes()
         return restore(*pickles.contents(content, getattr(fname, "name", fname)))
 
@@ -107,25 +111,13 @@ class Saved(Storable):
             pickles.refuse_rows_in_formula(self.model.spec, self.model.dataset.sample.totals.rows)
         self._record_all()
         model = self.model.clone(Dataset(self.model.spec, self.model.dataset.dropped))
-        self.__dict__ = vars(self._from_state(**{**self._state(), "model": model}))
+        state = self.stored_state() | {"model": model}
+        state.get("settings", {}).pop("labels", None)
+        self.__dict__ = vars(self.from_state(state))
 
     def _record_all(self) -> None:
         """Compute whatever must outlive the rows."""
         raise NotImplementedError
-
-
-def recorded(compute: Callable[[Any], Any]) -> Any:
-    """A property that needs the rows once. Its plain value then outlives them, and is saved."""
-    (key,) = (key for key, name in RECORDED.items() if name == compute.__name__)
-
-    @functools.wraps(compute)
-    def get(self: Any) -> Any:
-        if key not in self._record:
-            with serial_blas:
-                self._record[key] = compute(self)
-        return self._record[key]
-
-    return property(get)
 
 
 def restore(version: int, plain: Any) -> Any:
@@ -183,7 +175,7 @@ def _taken_apart(value: Any) -> tuple[Any, ...]:
             return (
                 "object",
                 next((n for n, c in _STORABLE.items() if c is kind), kind),
-                value._state(),
+                value.stored_state(),
             )
         case Witness():
             return "witness", value.typical
@@ -235,13 +227,10 @@ def _rows_of(dataset: Dataset) -> dict[str, Any] | None:
     if dataset.rows is None or dataset.records is None:
         return None
     records = dataset.records.whole("Saving with the rows; pass remove_data=True. That")
-    options = dict(records.options)
-    if "cluster" in dataset.rows.labels:
-        options["cluster"] = dataset.rows.labels["cluster"]
     return {
         "index": dataset.index,
         "columns": dict(records.columns),
-        "options": options,
+        "options": dict(records.options),
         "gaps": dict(records.gaps),
         # What is not a function of its own row may not come out the same a second time.
         "values": {
@@ -272,6 +261,8 @@ class _Reader:
 
 
 def _record(name: str, stored: dict[str, Any]) -> Any:
+    if name in ("estimate", "settings"):
+        return stored  # `fits` reads these
     kind, fields = RECORDS[name]
     if kind is Specification:
         stored = stored | {"observed": Observation.named(stored["observed"])}
@@ -316,8 +307,8 @@ _BUILDERS: dict[str, Any] = {
     "objects": lambda items, shape: np.fromiter(items, object, len(items)).reshape(shape),
     "record": _record,
     "link": lambda name, arguments: LINKS[name][0](*arguments),
-    "object": lambda kind, state: (_STORABLE[kind] if isinstance(kind, str) else kind)._from_state(
-        **state
+    "object": lambda kind, state: (_STORABLE[kind] if isinstance(kind, str) else kind).from_state(
+        state
     ),
     "dataset": _dataset,
     "witness": Witness,

@@ -2,6 +2,7 @@
 
 The keys are the file format, and never change: after a rename in the code, change only the value.
 A new field also needs an entry in `ADDED`, which says what it was before it was stored.
+The names of a fit and of its covariance are in `fits`, and each `remembered` value names its own.
 """
 
 from typing import Any
@@ -12,8 +13,6 @@ from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.factors import Factor
 from glmlinks.data.response import Outcome
 from glmlinks.data.specification import Equation, Specification
-from glmlinks.fitting.search import Estimate
-from glmlinks.models.settings import Settings
 from glmlinks.numerics.cone import Cone
 
 FORMAT = 2
@@ -59,22 +58,11 @@ RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
         ),
     ),
     "cone": (Cone, _fields("null", "generators")),
-    "estimate": (
-        Estimate,
-        _fields(
-            "theta", "value", "hessian", "free", "iterations", "failure", "separation", "details"
-        ),
-    ),
-    "settings": (
-        Settings,
-        _fields("cov_type", "information", "scale", "use_t", "corrects", "clusters", "profiles"),
-    ),
 }
 
 #: For each kind of record, the fields that earlier formats lack, with the value that they had.
 ADDED: dict[str, dict[str, Any]] = {
     "expression": {"is_rowwise": True, "keeps_types": False, "witness": None},
-    "settings": {"clusters": "", "profiles": False},
 }
 
 #: Each link: its class, and the attributes that are its arguments.
@@ -88,24 +76,3 @@ LINKS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "aranda-ordaz": (links.ArandaOrdaz, ("alpha",)),
     "distribution": (links.FromDistribution, ("dbn",)),
 }
-
-#: The values that outlive the rows: the stored key of each property that is marked `recorded`.
-RECORDED = {
-    "covariance": "_covariance",
-    "fingerprint": "_fingerprint",
-    "inside": "_inside",
-    "is_curved": "_is_curved",
-    "loglike": "_loglike",
-    "n_outside": "n_outside",
-    "nobs": "nobs",
-    "null_loglike": "_null_loglike",
-    "profile_limits": "_profile_limits",
-    "saturated_loglike": "_saturated_loglike",
-    "scale": "scale",
-    "signed_roots": "_signed_roots",
-    "summary_tests": "_summary_tests",
-    "totals": "_totals",
-}
-
-#: The fields of each test under a summary.
-TEST_FIELDS = _fields("name", "statistic", "df", "df_denom", "on_boundary", "notes")

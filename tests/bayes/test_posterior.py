@@ -7,6 +7,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 import glmlinks as gl
 from benchmarks import calibration
 from glmlinks.bayes import priors, sampling
+from glmlinks.models import multivariate_family
 from tests.support import SWISS, build, close, simulated
 
 DATA = simulated()
@@ -109,7 +110,7 @@ def test_simulation_based_calibration(name):
 )
 def test_the_default_prior_is_a_normalised_density(name):
     model = build(name)
-    prior, rng = priors.LogPrior(gl.bayes.Prior(), model), np.random.default_rng(0)
+    prior, rng = priors.LogPrior(gl.bayes.Prior(), model.problem), np.random.default_rng(0)
     wide = stats.t(3, 0, 1.3)
     z = wide.rvs((200_000, model.nparams), random_state=rng)
     thetas = np.linalg.solve(prior.matrix, (z - prior.shift).T).T
@@ -121,7 +122,7 @@ def test_the_default_prior_is_a_normalised_density(name):
 
 def test_the_share_of_correlation_matrices():
     close(
-        np.exp([priors._log_share_positive_definite(size) for size in (3, 4)]),
+        np.exp([multivariate_family._log_share_positive_definite(size) for size in (3, 4)]),
         [np.pi**2 / 16, np.pi**2 / 54],
     )
 

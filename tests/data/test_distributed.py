@@ -87,7 +87,7 @@ def test_a_worker_may_be_lost_in_mid_fit(cluster, tmp_path):
 
     with cluster.as_current(), dask.config.set(scheduler="distributed"):
         model = gl.probit("y ~ x + g", partitioned(load=load))
-        model._pilots  # noqa: B018  (so that the worker dies in the fit itself)
+        gl.detect_separation(model)  # so that the worker dies in the fit itself
         armed.touch()
         close(model.fit().params, gl.probit("y ~ x + g", DATA).fit().params, 1e-8)
     assert not armed.exists()
@@ -179,7 +179,7 @@ def test_partitions_that_change_are_refused(edit, message):
     results = gl.logit("y ~ x + g", data).fit(cov_type="cluster", cov_kwds={"groups": "cluster"})
     edits.append(edit)
     with pytest.raises(ValueError, match=f"not the same.*{message}"):
-        results.get_margeff()
+        results.get_margeff(), results.score_test(r_matrix="x = 0")  # only this reads the clusters
 
 
 def test_partitions_may_come_in_any_order_but_not_at_random():

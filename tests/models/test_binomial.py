@@ -148,7 +148,7 @@ def test_sampling_weights_give_robust_errors_and_no_likelihood():
 
 
 def test_a_fit_that_did_not_converge_says_so(swiss):
-    with pytest.warns(ConvergenceWarning, match="limit of 1 iterations"):
+    with pytest.warns(ConvergenceWarning, match="limit of iterations"):
         results = gl.probit(SWISS, swiss).fit(start_params=np.zeros(8), maxiter=1)
     assert not results.converged
     assert not results.mle_retvals["converged"]

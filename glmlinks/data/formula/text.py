@@ -30,7 +30,7 @@ def caller_namespace(eval_env: Any, depth: int) -> Mapping[str, Any]:
         return getattr(eval_env, "namespace", eval_env)
     if eval_env == -1:
         return {}
-    frame = sys._getframe(depth + max(eval_env or 1, 1))  # noqa: SLF001, RUF100
+    frame = sys._getframe(depth + max(eval_env or 1, 1))  # noqa: SLF001
     return ChainMap(dict(frame.f_locals), frame.f_globals)
 
 

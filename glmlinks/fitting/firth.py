@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from glmlinks.data.sample import Sample
-from glmlinks.fitting.problem import Likelihood
-from glmlinks.fitting.search import Controls, Estimate
+from glmlinks.fitting.fit import Fit
+from glmlinks.fitting.problem import Kernel, Problem
+from glmlinks.fitting.search import Controls
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import row_sum, solve_positive, unit_diagonal, weighted_cross
-from glmlinks.numerics.newton import Evaluation
+from glmlinks.numerics.newton import Evaluation, Status
 from glmlinks.numerics.parallel import row_slices
 
 #: The exact Jacobian takes rows times parameters cubed. Past this, an approximation is enough.
@@ -29,44 +30,43 @@ _EXACT_WORK = 1e8
 class Adjusted:
     """The penalised log-likelihood. Unless `is_jeffreys`, only the adjusted score has a meaning."""
 
-    likelihood: Likelihood
-    strength: float
+    problem: Problem
     is_jeffreys: bool = True
 
     def __call__(self, theta: Array, order: int) -> Evaluation:
         """The value, the adjusted score and its Jacobian, for one theta or a stack of them."""
-        sample, coordinates = self.likelihood.sample, self.likelihood.coordinates
-        size = theta.shape[-1]
+        sample, parameters = self.problem.sample, self.problem.parameters
+        size, strength = theta.shape[-1], self.problem.dataset.sample.totals.mean_weight
         exact = sample.totals.rows * size**3 < _EXACT_WORK
         # A copy without the sample, since these calls may travel to where the rows are.
-        terms = _Terms(self.likelihood.kernel, theta, self.is_jeffreys)
+        terms = _Terms(self.problem.kernel, theta, self.is_jeffreys)
         value, information = sample.sum(terms.value_and_information)
         scaled, lengths = unit_diagonal(np.nan_to_num(information, posinf=0, neginf=0))
         values, vectors = np.linalg.eigh(scaled)
         is_regular = values[..., 0] > 1e-15
         values = np.where(is_regular[..., None], values, 1.0)
-        logs = np.log(values) / 2 + np.log(lengths * coordinates.scale)
-        value = np.where(is_regular, value + self.strength * logs.sum(axis=-1), -np.inf)[()]
+        logs = np.log(values) / 2 + np.log(lengths * parameters.scale)
+        value = np.where(is_regular, value + strength * logs.sum(axis=-1), -np.inf)[()]
         if order == 0:
             return Evaluation(value)
         whitener = vectors.mT / np.sqrt(values)[..., None] / lengths[..., None, :]
         score, jacobian, left, right = sample.sum(
-            functools.partial(terms.derivatives, whitener, self.strength / 2, order, exact)
+            functools.partial(terms.derivatives, whitener, strength / 2, order, exact)
         )
         if order == 1:
-            return Evaluation(value, score * coordinates.scale)
-        jacobian = jacobian - (self.strength / 2 * left.mT @ right if exact else information)
-        return Evaluation(value, score * coordinates.scale, coordinates.rescaled(jacobian))
+            return Evaluation(value, score * parameters.scale)
+        jacobian = jacobian - (strength / 2 * left.mT @ right if exact else information)
+        return Evaluation(value, score * parameters.scale, parameters.rescaled(jacobian))
 
 
 @dataclass(frozen=True, eq=False)
 class _Terms:
-    kernel: Any
+    kernel: Kernel
     theta: Array
     is_jeffreys: bool
 
     def indices(self, block: Sample, order: int) -> tuple[Array, Array, Any]:
-        chain, indices, _ = self.kernel.coordinates.jets(block, self.theta, order)
+        chain, indices, _ = self.kernel.parameters.jets(block, self.theta, order)
         return (
             chain.pieces[0][0].matrix,
             indices[0].value,
@@ -125,8 +125,9 @@ class _Terms:
         return score, weighted_cross(matrix, curvature, matrix), left, right
 
 
-def reduce_bias(adjusted: Adjusted, near: Estimate, controls: Controls) -> Estimate:
+def reduce_bias(near: Fit, controls: Controls) -> Fit:
     """Solve the adjusted score equations, starting from the Jeffreys estimate."""
+    adjusted = Adjusted(near.problem, is_jeffreys=False)
 
     def evaluate(theta: Array) -> tuple[Array, Array]:
         value, score, jacobian = adjusted(theta, 2)
@@ -156,10 +157,10 @@ def reduce_bias(adjusted: Adjusted, near: Estimate, controls: Controls) -> Estim
     for iteration in range(controls.maxiter):
         if iteration % 5 == 0 and (root := newton(theta)) is not None:
             return replace(
-                near, theta=root, hessian=-adjusted.likelihood.information(root), failure=""
+                near, theta=root, hessian=-near.problem.information(root), status=Status.CONVERGED
             )
-        step = solve_positive(adjusted.likelihood.information(theta), evaluate(theta)[0])
+        step = solve_positive(near.problem.information(theta), evaluate(theta)[0])
         if step is None:
             break
         theta = theta + step / max(2, 2 * np.abs(step).max())
-    return replace(near, theta=theta, failure="the adjusted score equations were not solved")
+    return replace(near, theta=theta, status=Status.UNSOLVED)

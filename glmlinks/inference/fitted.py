@@ -1,0 +1,290 @@
+"""A fit with its covariance: what every test, table and effect is a function of."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import linalg, special
+from statsmodels.tools.sm_exceptions import InvalidTestWarning
+
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.messages import warn
+from glmlinks.data.sample import Sample, weigh
+from glmlinks.fitting.estimators import unpenalised
+from glmlinks.fitting.fit import Fit
+from glmlinks.inference.covariance import Clustered, Covariance
+from glmlinks.inference.uncertainty import DeltaMethod
+from glmlinks.numerics import Array
+from glmlinks.numerics.linalg import square_root
+from glmlinks.numerics.newton import Status
+from glmlinks.numerics.parallel import serial_blas
+
+Value = TypeVar("Value")
+BLIND_NOTE = (
+    "An error is NaN where it rests on one cluster or row, or on rows that are fitted perfectly: "
+    "their residuals are zero, so a sandwich shows none of their variance."
+)
+
+
+def remembered(
+    key: str, store: str = "record"
+) -> Callable[[Callable[[Any], Value]], Callable[[Any], Value]]:
+    """Compute a function of an object once, and keep it under `key` in the object's `store`.
+
+    What is in its ``record`` is saved, and so outlives the rows. The key is then part of the file
+    format, and the value must be plain.
+    """
+
+    def decorate(compute: Callable[[Any], Value]) -> Callable[[Any], Value]:
+        @functools.wraps(compute)
+        def get(owner: Any) -> Value:
+            kept = getattr(owner, store)
+            if key not in kept:
+                with serial_blas:
+                    kept[key] = compute(owner)
+            return kept[key]
+
+        return get
+
+    return decorate
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """A fit, its covariance, and the likelihood's statistics.
+
+    Attributes
+    ----------
+    fit : Fit
+    covariance : Covariance
+    record : dict
+        The `remembered` values that are saved.
+    profiles : bool
+        Whether tables give likelihood-ratio limits where normal theory fails. Fits stored in
+        format 1 had none, and keep the intervals that they were saved with.
+    cache : dict
+        The `remembered` values that are not saved.
+    """
+
+    fit: Fit
+    covariance: Covariance
+    record: dict[str, Any] = field(default_factory=dict)
+    profiles: bool = True
+    cache: dict[str, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def dataset(self) -> Dataset:
+        """The fit's."""
+        return self.fit.problem.dataset
+
+    @property
+    @remembered("covariance")
+    def errors(self) -> dict[str, Any]:
+        """See `Covariance.estimate`."""
+        errors = self.covariance.estimate(self.fit, self.scale)
+        matrix = errors["matrix"] * self.variance_factor
+        if (drift := self.fit.drift) is not None:
+            matrix = matrix + np.outer(drift, drift)
+        return errors | {"matrix": matrix}
+
+    @property
+    def variance_factor(self) -> float:
+        """A model's own correction of its covariance."""
+        return 1.0
+
+    @property
+    @remembered("scale")
+    def scale(self) -> float:
+        """The dispersion. Pearson's estimate is put in the record by whoever can compute it."""
+        return float(self.covariance.scale or 1)
+
+    @functools.cached_property
+    def delta(self) -> DeltaMethod:
+        """Normal theory for the unbounded parameters."""
+        basis, blind = self.fit.parameters.basis, self.errors.get("blind")
+        notes = [f"Delta-method errors; covariance: {self.covariance_name}."]
+        if not self.fit.converged:
+            notes.append("The fit did not converge, so these numbers are not reliable.")
+        if blind is not None:
+            notes, blind = [*notes, BLIND_NOTE], basis @ blind
+        root = basis @ square_root(self.errors["matrix"])
+        return DeltaMethod(self.fit.unbounded, root, self.df, notes, blind)
+
+    @functools.cached_property
+    def delta_with_shape(self) -> DeltaMethod:
+        """`delta`, with an estimated shape of the link as one more parameter, in its own errors."""
+        if self.fit.drift is None:
+            return self.delta
+        basis = self.fit.parameters.basis
+        root = linalg.block_diag(basis @ square_root(self.fit.inverse), 1.0)
+        root[:-1, -1] = basis @ self.fit.drift
+        return replace(self.delta, params=np.append(self.delta.params, 0.0), root=root)
+
+    def loadings(self, matrix: Array, is_unbounded: bool = False) -> Array:
+        """A root of the covariance of combinations of the reported, or the unbounded, parameters.
+
+        A combination that has no normal theory gets NaN.
+        """
+        fit = self.fit
+        is_regular = (fit.sides(matrix) == 0) & ~matrix[:, fit.on_boundary].any(axis=1)
+        matrix = matrix if is_unbounded else matrix * fit.parameters.slopes(fit.theta)
+        return np.where(is_regular[:, None], self.delta.loadings(matrix), np.nan)
+
+    def standard_errors(self, is_unbounded: bool = False) -> Array:
+        """Those of the reported, or the unbounded, parameters."""
+        identity = np.eye(self.fit.parameters.size)
+        return np.linalg.norm(self.loadings(identity, is_unbounded), axis=1)
+
+    @property
+    def covariance_name(self) -> str:
+        """What tables call the covariance."""
+        name = self.covariance.name(self.errors)
+        return f"{name}, expected information" if self.covariance.uses_expected(self.fit) else name
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of t and F tests; inf for normal and chi-square ones."""
+        return self.covariance.df(self.errors, self.df_resid) if self.covariance.use_t else np.inf
+
+    @property
+    def lr_df(self) -> float:
+        """The same for a likelihood-ratio test."""
+        return self.df_resid if self.covariance.scale == "X2" else np.inf
+
+    @property
+    @remembered("nobs")
+    def nobs(self) -> int:
+        """The rows used, times their frequency weights."""
+        return int(self.dataset.sample.totals.nobs)
+
+    @property
+    def df_resid(self) -> int:
+        """`nobs` less the number of parameters."""
+        return self.nobs - self.fit.parameters.size
+
+    @property
+    def df_model(self) -> int:
+        """The number of slopes."""
+        intercepts = sum(bool(eq.design.constant.any()) for eq in self.dataset.spec.equations)
+        return self.fit.parameters.coefficients - intercepts
+
+    @property
+    def parameter_count(self) -> int:
+        """With an estimated shape of the link."""
+        return self.fit.parameters.size + (self.fit.shape is not None)
+
+    @property
+    @remembered("totals")
+    def totals(self) -> dict[str, float]:
+        """The ``trials``, their ``weight``, and the binomial coefficients' ``log_combinations``."""
+        totals = self.dataset.sample.totals
+        return {
+            "trials": float(totals.trials),
+            "weight": float(totals.successes[0] + totals.failures[0]),
+            "log_combinations": float(totals.log_combinations),
+        }
+
+    @property
+    @remembered("fingerprint")
+    def fingerprint(self) -> tuple[int, ...]:
+        """See `Dataset.fingerprint`."""
+        return self.dataset.fingerprint()
+
+    @property
+    @remembered("loglike")
+    def loglike(self) -> float:
+        """Without any penalty or binomial coefficients, so the same for rows and for counts."""
+        fit = self.fit
+        return float(fit.problem(fit.theta, 0).value) if fit.estimator.is_penalised else fit.value
+
+    @property
+    @remembered("null_loglike")
+    def null_loglike(self) -> float:
+        """That of the model with only its intercepts, offsets and scalars."""
+        totals = self.dataset.sample.totals
+        if not (totals.successes.all() and totals.failures.all()):
+            return np.nan  # an outcome that never varies has no finite intercept
+        widths = [int(eq.design.constant.any()) for eq in self.dataset.spec.equations]
+        problem = self.fit.problem.at_limit(()).with_designs(
+            [["const"] * width for width in widths],
+            lambda rows: [np.ones((rows.size, width)) for width in widths],
+        )
+        null = unpenalised(problem.family).fit(problem)
+        # Intercepts alone may not identify rho, but the maximum is still the maximum.
+        return null.value if null.status in (Status.CONVERGED, Status.FLAT) else np.nan
+
+    @property
+    @remembered("saturated_loglike")
+    def saturated_loglike(self) -> float:
+        """That of a perfect binomial fit to each row."""
+        return float(self.dataset.sample.sum(_saturated))
+
+    def as_reported(self, loglike: float) -> float:
+        """One of those three with its constant, as ``llf`` has it."""
+        return loglike + self.totals["log_combinations"]
+
+    def deviance(self, loglike: float) -> float:
+        """Twice a log-likelihood's shortfall from the saturated one."""
+        return float(np.maximum(2 * (self.saturated_loglike - loglike), 0.0))
+
+    def criterion(self, name: str, further: int = 0) -> float:
+        """The "AIC" or the "BIC"; NaN for a quasi-binomial fit."""
+        self.require_likelihood(name)
+        if self.covariance.scale is not None:
+            return np.nan
+        charge = 2.0 if name == "AIC" else np.log(self.totals["trials"])
+        return float(
+            -2 * self.as_reported(self.loglike) + charge * (self.parameter_count + further)
+        )
+
+    def fit_facts(self) -> list[tuple[str, str]]:
+        """What a summary says of how well the model fits."""
+        llf = f"{self.as_reported(self.loglike):.3f}"
+        if self.covariance.scale:
+            deviance = self.deviance(self.loglike)
+            facts = [("Dispersion", f"{self.scale:.4f}"), ("Deviance", f"{deviance:.2f}")]
+        elif self.is_weighted:
+            facts = [("Pseudo-log-lik.", llf)]
+        else:
+            criteria = [(name, f"{self.criterion(name):.2f}") for name in ("AIC", "BIC")]
+            facts = [("Log-likelihood", llf), *criteria]
+        mcfadden = round(1 - self.loglike / self.null_loglike, 4) + 0.0  # never minus zero
+        return [*facts, ("McFadden R-squared", f"{mcfadden:.4f}")]
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether there are sampling weights."""
+        return "sampling_weights" in self.dataset.spec.option_columns
+
+    @property
+    def trusts_likelihood(self) -> bool:
+        """Whether likelihood-ratio tests say what the covariance does."""
+        return not (self.covariance.is_sandwich or self.is_weighted or self.fit.drift is not None)
+
+    def require_likelihood(self, what: str) -> None:
+        """Refuse `what` under sampling weights."""
+        if self.is_weighted:
+            raise ValueError(
+                f"With sampling weights there is no true likelihood, and so no {what}. "
+                "Use Wald tests, such as wald_test and wald_test_terms."
+            )
+
+    def warn_if_clustered(self) -> None:
+        """For what trusts the likelihood."""
+        if isinstance(self.covariance, Clustered):
+            warn(
+                "Likelihood-ratio tests and profile intervals ignore the clusters. Use Wald or "
+                "score tests, and Wald intervals.",
+                InvalidTestWarning,
+            )
+
+
+def _saturated(block: Sample) -> float:
+    if not block.has_counts:
+        return 0.0
+    counts = (block.successes[0], block.failures[0])
+    return weigh(block.weights, sum(special.xlogy(c, c / block.trials()) for c in counts)).sum()

@@ -1,0 +1,157 @@
+"""The pieces of a sandwich: products of scores, leverage, and the directions that it cannot see."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from glmlinks.data.sample import Sample, weigh
+from glmlinks.fitting.problem import Kernel, Problem
+from glmlinks.numerics import Array
+from glmlinks.numerics.jet import Jet
+from glmlinks.numerics.linalg import condition_number, gram
+
+
+def unit_products(
+    problem: Problem, theta: Array, inverse: Array | None = None, power: float = 0.0
+) -> tuple[Array, float]:
+    """The sum of the outer products of the units' scores, and how many units there are.
+
+    Given the `inverse` information, each score is divided by that `power` of one less its leverage.
+    """
+    kernel = problem.kernel
+
+    def products(block: Sample) -> tuple[Array, float]:
+        if inverse is None:
+            scores = kernel.scores(block, theta)
+        else:
+            hat = Hat.of(kernel, theta, inverse, block)
+            if hat.shares.max(initial=0) > 1 - 1e-7:
+                raise ValueError(
+                    "HC2 and HC3 are undefined here, because some row has leverage 1: it alone "
+                    "determines a coefficient. Use 'HC0' or 'HC1'."
+                )
+            scores = hat.adjusted_scores(power)
+        frequency, scaled = block.unit_frequency, weigh(block.per_unit(block.sampling), scores.T)
+        scaled = scaled if frequency is None else scaled * np.sqrt(frequency)
+        return gram(scaled.T), weigh(frequency, _informative(block)).sum()
+
+    return problem.sample.sum(products, units=True)
+
+
+def cluster_products(problem: Problem, theta: Array) -> tuple[Array, int]:
+    """The same for the sums of the scores within the labels "cluster"."""
+    kernel = problem.kernel
+    return problem.sample.reduce_sums_by(
+        "cluster",
+        lambda block: np.column_stack(
+            [kernel.scores(block, theta, block.unit_weights), _informative(block)]
+        ),
+        lambda sums: (gram(sums[:, :-1]), int(np.count_nonzero(sums[:, -1]))),
+    )
+
+
+def without_variance(covariance: Array, root: Array) -> Array:
+    """The part of `root`, a root of the model-based covariance, in which a sandwich is zero.
+
+    Residuals show no variance in what one unit alone determines, or is fitted perfectly.
+    """
+    whitener = np.linalg.pinv(root)
+    ratios, vectors = np.linalg.eigh(whitener @ covariance @ whitener.T)
+    return root @ vectors[:, ratios < 1e-8]
+
+
+def within_one_cluster(problem: Problem, theta: Array, root: Array) -> Array:
+    """The part of `root` whose directions a single cluster determines.
+
+    Each cluster gets a number. A direction lies within one cluster if, weighted by the clusters'
+    information in it, those numbers have no variance.
+    """
+
+    def moment(power: int) -> Array:
+        numbered = problem.over(problem.sample.map(functools.partial(_numbered, power)))
+        return -root.T @ numbered(theta, 2).hessian @ root
+
+    if condition_number(plain := moment(0)) > 1e12:
+        return root[:, :0]
+    means, vectors = linalg.eigh(moment(1), plain)
+    variances = np.einsum("ij,ij->j", vectors, moment(2) @ vectors) - means**2
+    return root @ np.linalg.qr(vectors[:, np.abs(variances) < 1e-9])[0]
+
+
+def _numbered(power: int, sample: Sample) -> Sample:
+    """Weighted by a power of a number between 1 and 2, which the cluster's label fixes."""
+    labels = sample.labels["cluster"]
+    numbers = 1 + pd.util.hash_array(labels.categories.astype(str).to_numpy(object)) / 2.0**64
+    return replace(sample, sampling=weigh(sample.sampling, numbers[labels.codes] ** power))
+
+
+def _informative(block: Sample) -> Array:
+    """1 for each unit with an observed outcome; perfectly predicted ones have none."""
+    seen = sum(block.trials(j) for j in range(len(block.successes)))
+    seen = seen if block.unit_starts is None else np.add.reduceat(seen, block.unit_starts)
+    return np.minimum(seen, 1.0)
+
+
+class Hat(NamedTuple):
+    """Each row's block of the hat matrix: W G, for information W and variance G of its indices.
+
+    Attributes
+    ----------
+    shares : ndarray
+        The eigenvalues of each block. They add up to the row's leverage.
+    directions : ndarray
+        The square root of W times the eigenvectors.
+    variance, slopes : ndarray
+        G, and the log-likelihood's derivatives in the indices.
+    jacobians : ndarray
+        The derivative of each index in theta.
+    """
+
+    shares: Array
+    directions: Array
+    variance: Array
+    slopes: Array
+    jacobians: Array
+
+    @classmethod
+    def of(cls, kernel: Kernel, theta: Array, inverse: Array, block: Sample) -> Hat:
+        """The blocks for one copy of each row, given the inverse information."""
+        chain, indices, scalars = kernel.parameters.jets(block, theta, 1)
+        variables: list[Jet] = [*indices, *scalars]
+        jacobians = np.stack([chain.jacobian(jet, block.size).T for jet in variables])
+        jacobians *= kernel.parameters.scale[:, None]
+        variance = np.einsum("apn,bpn->nab", inverse @ jacobians, jacobians)
+        information = np.zeros_like(variance)
+        for (a, b), entry in kernel.family.information(indices, scalars, block).second.items():
+            information[:, a, b] = information[:, b, a] = weigh(block.sampling, entry)
+        slopes = np.zeros(variance.shape[:2])
+        for a, slope in kernel.family.loglike(indices, scalars, block).first.items():
+            slopes[:, a] = slope
+        if len(variables) == 1 or not np.isfinite(inverse).all():
+            return cls(
+                (information * variance)[:, 0],
+                np.sqrt(np.abs(information)),
+                variance,
+                slopes,
+                jacobians,
+            )
+        values, vectors = np.linalg.eigh(information)
+        root = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
+        shares, vectors = np.linalg.eigh(root.mT @ variance @ root)
+        return cls(shares, root @ vectors, variance, slopes, jacobians)
+
+    def adjusted_scores(self, power: float) -> Array:
+        """Each row's score, inflated by ``(I - W G) ** -power``."""
+        shares = np.maximum(self.shares, 1e-300)
+        gains = np.expm1(-power * np.log1p(-shares)) / shares
+        pull = np.einsum(
+            "nak,na->nk", self.directions, np.einsum("nab,nb->na", self.variance, self.slopes)
+        )
+        slopes = self.slopes + np.einsum("nak,nk->na", self.directions, gains * pull)
+        return np.einsum("apn,na->np", self.jacobians, slopes)

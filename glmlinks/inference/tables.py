@@ -1,0 +1,224 @@
+"""The summary of a fit, and its odds ratios."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+from statsmodels.iolib import summary2
+
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.preparation import aliased_columns
+from glmlinks.data.reading.records import describe_dropped
+from glmlinks.fitting.fit import Fit
+from glmlinks.fitting.problem import Problem
+from glmlinks.inference import limits
+from glmlinks.inference.estimates import Estimates
+from glmlinks.inference.fitted import BLIND_NOTE, Inference
+from glmlinks.inference.summary import Section, Summary, interval_header, p_value, row_format
+from glmlinks.numerics import Array
+
+
+def coefficients(inference: Inference, alpha: float) -> list[Array]:
+    """The estimates, their errors, statistics and p-values, and a matrix of their limits."""
+    fit = inference.fit
+    ends = limits.intervals(inference, alpha, None, list(range(len(fit.theta))))
+    return [fit.params, inference.standard_errors(), *limits.statistics(inference), ends]
+
+
+def summary(
+    inference: Inference, title: str, yname: str | None, xname: Sequence[str] | None, alpha: float
+) -> Summary:
+    """The estimates, with what is needed to read them."""
+    fit, family, parameters = inference.fit, inference.fit.problem.family, inference.fit.parameters
+    if xname is not None and len(xname) != parameters.size:
+        raise ValueError(f"xname needs {parameters.size} names, one for each parameter.")
+    numbers = np.column_stack(coefficients(inference, alpha))
+    show, cells = row_format(numbers[:, 1]), []
+    for i, (coef, error, z, p, *ends) in enumerate(numbers):
+        texts = show(error, [coef, error, *ends])
+        # A scalar's test is in the notes.
+        test = ["", ""] if i in parameters.scalars else [f"{z:.2f}", p_value(p)]
+        cells.append([*texts[:2], *test, *texts[2:]])
+    statistic = inference.delta.statistic
+    header = ["", "coef", "std err", statistic, f"P>|{statistic}|", *interval_header(alpha)]
+    rows = parameter_rows(fit.problem, cells, xname) + _derived_rows(inference, numbers, show)
+    left = [
+        *family.outcome_facts(fit.problem.spec, yname),
+        *family.facts(),
+        ("Method", "quasi-likelihood" if inference.covariance.scale else fit.estimator.name),
+        ("Covariance", inference.covariance_name),
+        ("Converged", "yes" if fit.converged else "NO"),
+    ]
+    right = [("Observations", f"{inference.nobs:,}")]
+    if fit.approximation and fit.approximation.groups:
+        right.append(("Groups", f"{fit.approximation.groups:,}"))
+    if inference.totals["trials"] != inference.nobs:
+        right.append(("Trials", f"{inference.totals['trials']:,.0f}"))
+    facts = Section.of_facts(left, right + inference.fit_facts())
+    return Summary(title, [facts, Section(header, rows, "lrrrrrr")], _notes(inference))
+
+
+class Summary2(summary2.Summary):
+    """A summary as statsmodels' second kind, but rendered by code that escapes users' text."""
+
+    def __init__(self, inference: Inference, title: str, alpha: float, float_format: str) -> None:
+        super().__init__()
+        ours = summary(inference, title, None, None, alpha)
+        self.as_html, self.as_latex = ours.as_html, ours.as_latex
+        self.add_title(ours.title)
+        self.add_df(pd.DataFrame(ours.sections[0].rows), index=False, header=False, align="l")
+        table = summary2.summary_params(
+            (None, *coefficients(inference, alpha)),
+            xname=inference.fit.parameters.names,
+            alpha=alpha,
+            use_t=inference.covariance.use_t,
+        )
+        self.add_df(table, float_format=float_format)
+        for note in ours.notes:
+            self.add_text(note)
+
+    def _repr_latex_(self) -> None:
+        return None
+
+
+def parameter_rows(
+    problem: Problem, cells: list[list[str]], names: Sequence[str] | None = None
+) -> list[list[str]]:
+    """Each parameter's cells with its name, under the headings of equations and blocks."""
+    rows, equations, parameters = [], problem.spec.equations, problem.parameters
+    for equation, slot in zip(equations, parameters.slots, strict=False):
+        rows += [[equation.name]] if len(equations) > 1 else []
+        own = equation.design.names if names is None else names[slot]
+        rows += [[name, *row] for name, row in zip(own, cells[slot], strict=True)]
+    for block in parameters.blocks:
+        rows += [] if [block.heading] in rows else [[block.heading]]
+        rows += [[(names or parameters.names)[i], *cells[i]] for i in parameters.positions(block)]
+    return rows
+
+
+def data_notes(dataset: Dataset) -> list[str]:
+    """The rows and columns that were left out."""
+    notes = [f"Rows left out: {describe_dropped(dataset.dropped)}."] if dataset.dropped else []
+    if aliased := aliased_columns(dataset.spec):
+        notes.append(f"Left out as constant or collinear: {', '.join(aliased)}.")
+    return notes
+
+
+def failure_note(fit: Fit) -> str:
+    """Why a fit did not converge, and what to do."""
+    advice = fit.problem.family.failure_advice
+    return f"The fit did not converge: {fit.status.value}. Its numbers are not estimates. {advice}"
+
+
+def separation_note(fit: Fit) -> str:
+    """Which coefficients are infinite, and what to do."""
+    return (
+        "Quasi-complete separation: some rows are predicted perfectly. Not finite: "
+        f"{fit.parameters.infinite_terms(fit.cones)}. The other estimates are the limits of "
+        f"maximum likelihood. {fit.problem.family.separation_advice}"
+    )
+
+
+def odds_ratios(inference: Inference, alpha: float) -> Estimates:
+    """The exponentiated coefficients of a logit, without its intercept."""
+    fit, spec, family = inference.fit, inference.dataset.spec, inference.fit.problem.family
+    is_logistic = family.links and all(link.is_logistic for link in family.links)
+    if not (is_logistic and family.applies_link_to_index(len(spec.equations))):
+        raise ValueError(
+            "Coefficients are log odds ratios only where the index is the log odds. Use "
+            "contrast({'x': 1}, {'x': 0}, measure='odds_ratio'), which serves any model."
+        )
+    labels, positions, scales = [], [], []
+    for equation, slot, link in zip(
+        spec.equations, fit.parameters.slots, family.links, strict=True
+    ):
+        design = equation.design
+        uses = Counter(
+            name for p in design.parts for name in {n for f in p.factors for n in f.variables}
+        )
+        for part in (part for part in design.parts if part.factors):
+            shares = any(uses[n] > 1 or f.width > 1 for f in part.factors for n in f.variables)
+            for column in range(part.start, part.stop):
+                # Without an intercept, the levels of a factor stand in for it.
+                if design.kept[column] and not design.constant[design.ranks[column]]:
+                    labels.append(
+                        [equation.name, design.all_names[column], "shared" if shares else ""]
+                    )
+                    positions.append(slot.start + design.ranks[column])
+                    scales.append(getattr(link, "scale", 1))
+    if not labels:
+        raise ValueError("The model has no slopes, and so no odds ratios.")
+
+    def numbers(alpha: float) -> Array:
+        logs, errors, z, p, ends = (column[positions] for column in coefficients(inference, alpha))
+        with np.errstate(over="ignore"):
+            ratios, low, high = np.exp(np.array([logs, *ends.T]) / scales)
+        return np.column_stack([ratios, ratios * errors / scales, z, p, low, high])
+
+    frame = pd.DataFrame(labels, columns=["outcome", "term", "contrast"])
+    notes = [
+        family.odds_ratio_meaning,
+        "Tests are of a ratio of 1; intervals are made on the log scale.",
+    ]
+    notes += limits.notes(inference) + inference.delta.notes[1:]
+    if frame["contrast"].any():
+        notes.append(
+            "shared: the variable has other terms too, so this is not the ratio for a change "
+            "in it. For that, use contrast(..., measure='odds_ratio', at='mean')."
+        )
+    frame = frame if len(spec.outcomes) > 1 else frame.drop(columns="outcome")
+    statistic = inference.delta.statistic
+    return Estimates(
+        frame, numbers, "Odds ratios", notes, statistic=statistic, null=1.0, alpha=alpha
+    )
+
+
+@np.errstate(divide="ignore")
+def _derived_rows(
+    inference: Inference, numbers: Array, show: Callable[[float, Sequence[float]], list[str]]
+) -> list[list[str]]:
+    """Increasing functions of a scalar, such as Kendall's tau, with their intervals."""
+    fit, rows = inference.fit, []
+    for block in fit.parameters.blocks:
+        i, scalar = fit.parameters.positions(block)[0], block.scalars[0]
+        for name, function in block.derived.items():
+            u, spread = fit.theta[i], inference.standard_errors(is_unbounded=True)[i]
+            error = (function(u + 1e-5) - function(u - 1e-5)) / 2e-5 * spread
+            ends = np.clip(scalar.transform.unbounded(numbers[i, 4:]), *scalar.edges)
+            value = round(float(function(u)), 4 if fit.on_boundary[i] else 15)
+            texts = show(error, [value, error, *map(function, ends)])
+            rows.append([name, *texts[:2], "", "", *texts[2:]])
+    return rows
+
+
+def _notes(inference: Inference) -> list[str]:
+    fit, family = inference.fit, inference.fit.problem.family
+    if fit.converged:
+        notes = [t.sentence() for t in limits.summary_tests(inference) if not np.isnan(t.statistic)]
+    else:
+        notes = [failure_note(fit)]
+    if fit.cones:
+        notes.append(separation_note(fit))
+    for i in np.flatnonzero(fit.on_boundary):
+        notes.append(
+            f"{fit.parameters.names[i]} = {fit.params[i]:g} is on the boundary of its range, so "
+            "it has no standard error."
+        )
+    notes += limits.notes(inference)
+    if "blind" in inference.errors:
+        notes.append(BLIND_NOTE)
+    if fit.rivals is not None:
+        notes.append("The likelihood has several maxima. This is the highest that was found.")
+    if fit.shape:
+        notes.append(fit.shape.note)
+    if fit.estimator.is_penalised:
+        notes.append(
+            f"{fit.estimator.note} The log-likelihood, AIC and BIC are without the penalty."
+        )
+    if inference.is_weighted and not inference.covariance.is_sandwich:
+        notes.append("Nonrobust errors are not valid under sampling weights.")
+    notes += family.notes(fit.problem.spec) + data_notes(inference.dataset)
+    return notes + (family.approximation_notes(*fit.approximation[:2]) if fit.approximation else [])

@@ -1,0 +1,357 @@
+"""Wald, likelihood-ratio and score tests of linear hypotheses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+from statsmodels.stats.contrast import ContrastResults, WaldTestResults
+
+from glmlinks.data.formula.text import constraints
+from glmlinks.data.messages import suggestion, warn
+from glmlinks.data.sample import Sample
+from glmlinks.data.sources import read_matrix
+from glmlinks.fitting.parameters import Parameters, Restriction, by_label
+from glmlinks.fitting.separation import SeparationWarning
+from glmlinks.inference.fitted import BLIND_NOTE, Inference
+from glmlinks.inference.hypotheses import HypothesisTest
+from glmlinks.inference.profiles import drop, require_profile, restricted_maximum
+from glmlinks.inference.sandwich import unit_products
+from glmlinks.numerics import Array
+from glmlinks.numerics.linalg import independent_columns, inverse_within, square_root, triangle
+from glmlinks.numerics.parallel import serial_blas
+
+Test = Callable[[Inference, Restriction], HypothesisTest]
+
+
+def wald(inference: Inference, restriction: Restriction) -> HypothesisTest:
+    """The Wald test, with the fit's covariance."""
+    fit, is_edge = inference.fit, restriction.on_boundary
+
+    def statistic(part: Restriction) -> float:
+        gaps = part.matrix @ fit.unbounded - part.values
+        if is_edge:
+            # On the unbounded scale the null is infinitely far, so use the variance's own.
+            powers = fit.parameters.each(1, lambda scalar: 2 if scalar.is_spread else 1)
+            gaps = _combined(inference, part.matrix / powers)
+        loadings = inference.loadings(part.matrix, is_unbounded=not is_edge)
+        return _quadratic_form(gaps, loadings, part.matrix @ fit.parameters.basis)
+
+    df, name = np.inf if is_edge else inference.df, f"Wald test of {restriction.name}"
+    value = _beyond_the_given(statistic, restriction)
+    return HypothesisTest.of(name, value, len(restriction.matrix), df, on_boundary=is_edge)
+
+
+@serial_blas
+def likelihood_ratio(inference: Inference, restriction: Restriction) -> HypothesisTest:
+    """The likelihood-ratio test; penalised, if the fit is."""
+    require_profile(inference, "likelihood-ratio test")
+
+    def statistic(part: Restriction) -> float:
+        return drop(inference, restricted_maximum(inference.fit, part.matrix, part.values))
+
+    kind = "Penalised LR" if inference.fit.estimator.is_penalised else "LR"
+    note = "This test trusts the likelihood. Wald and score tests use the sandwich."
+    return HypothesisTest.of(
+        f"{kind} test of {restriction.name}",
+        _beyond_the_given(statistic, restriction),
+        len(restriction.matrix),
+        inference.lr_df,
+        on_boundary=restriction.on_boundary,
+        notes=[note] if inference.covariance.is_sandwich else [],
+    )
+
+
+@serial_blas
+def score(
+    inference: Inference, restriction: Restriction, observed: bool | None = None
+) -> HypothesisTest:
+    """The score test: the Wald test of one Newton step from the restricted maximum."""
+    fit, covariance, whole = inference.fit, inference.covariance, restriction.with_given()
+    if restriction.on_boundary or fit.estimator.is_penalised:
+        raise ValueError("There is no score test on a boundary or with a penalty. Use lr_test.")
+    theta, notes = restricted_maximum(fit, whole.matrix, whole.values).point, []
+    problem = fit.problem.at_limit(()) if fit.sides(whole.matrix).any() else fit.problem
+    basis, given = fit.parameters.basis, restriction.given
+    free = problem.free if given is None else problem.holding(given @ basis).free
+    _, gradient, hessian = problem(theta, 2)
+    observed = covariance.information == "observed" if observed is None else observed
+    bread = inverse_within(-hessian if observed else problem.information(theta), free)
+    if np.isnan(bread).any():
+        bread = inverse_within(unit_products(problem, theta)[0], free)
+        notes = ["The Hessian is indefinite under the null, so score products replace it."]
+    variance, _ = covariance.around(problem, theta, bread, free)
+    variance = variance if covariance.is_sandwich else variance * inference.scale
+    rows = restriction.matrix @ basis
+    statistic = _quadratic_form(rows @ bread @ gradient, rows @ square_root(variance), rows)
+    if "blind" in inference.errors and np.isnan(inference.delta.loadings(restriction.matrix)).any():
+        statistic, notes = np.nan, [BLIND_NOTE]
+    name = f"Score test of {restriction.name}"
+    return HypothesisTest.of(name, statistic, len(rows), inference.df, notes=notes)
+
+
+def overall(inference: Inference) -> HypothesisTest:
+    """The likelihood-ratio test of no slopes."""
+    if inference.fit.estimator.is_penalised:
+        return likelihood_ratio(inference, no_slopes(inference))
+    inference.require_likelihood("likelihood-ratio test")
+    statistic = 2 * (inference.loglike - inference.null_loglike) / inference.scale
+    return HypothesisTest.of("LR test of no slopes", statistic, inference.df_model, inference.lr_df)
+
+
+def no_slopes(inference: Inference) -> Restriction:
+    """That each index is constant, but for its offset."""
+    blocks = []
+    for equation in inference.dataset.spec.equations:
+        constant = equation.design.constant
+        if np.count_nonzero(constant) <= 1:
+            blocks.append(np.eye(len(constant))[constant == 0])
+        else:
+            blocks.append(linalg.null_space([constant]).T)
+    scalars = np.zeros((0, len(inference.fit.parameters.scalars)))
+    return Restriction.of_zeros("no slopes", linalg.block_diag(*blocks, scalars))
+
+
+def read_or_own(inference: Inference, hypothesis: Any) -> Restriction:
+    """`read`; for None, the family's own hypothesis, or else that of no slopes."""
+    parameters = inference.fit.parameters
+    if hypothesis is not None:
+        return read(parameters, hypothesis)
+    own, *others = inference.fit.problem.family.hypotheses(parameters) or [no_slopes(inference)]
+    if others:
+        raise ValueError(
+            f"The model has several hypotheses. Name one, such as {own.name.partition(' (')[0]!r}."
+        )
+    return own
+
+
+def read(parameters: Parameters, hypothesis: Any) -> Restriction:
+    """A user's hypothesis about the reported parameters, as one about the unbounded ones."""
+    matrix, values = _independent(parameters, *_constraints(parameters, hypothesis))
+    on_boundary = False
+    for i, scalar in parameters.scalars.items():
+        for row in np.flatnonzero(matrix[:, i]):
+            with np.errstate(all="ignore"):
+                u = np.clip(scalar.transform.unbounded(values[row] / matrix[row, i]), *scalar.edges)
+            if np.count_nonzero(matrix[row]) > 1 or not np.isfinite(u):
+                raise ValueError(f"This test can only set {scalar.name} to a value in its range.")
+            matrix[row, i], values[row] = 1.0, u
+            on_boundary |= u in scalar.edges
+    name = hypothesis if isinstance(hypothesis, str) else "the hypothesis"
+    return Restriction(name, matrix, values, on_boundary)
+
+
+def each_row(
+    inference: Inference, hypothesis: Any, cov_p: Any, use_t: bool | None
+) -> ContrastResults:
+    """Statsmodels' ``t_test``."""
+    matrix, values = _constraints(inference.fit.parameters, hypothesis)
+    sides = inference.fit.sides(matrix)
+    with np.errstate(all="ignore"):
+        effect = np.where(sides == 0, _combined(inference, matrix), sides * np.inf)
+        error = np.linalg.norm(_loadings(inference, matrix, cov_p), axis=1)
+        statistic = (effect - values) / error
+    shared = {"effect": effect, "sd": error, "df_denom": _df_denom(inference)}
+    if inference.covariance.use_t if use_t is None else use_t:
+        return ContrastResults(t=statistic, **shared)
+    return ContrastResults(statistic=statistic, distribution="norm", **shared)
+
+
+def all_rows(
+    inference: Inference, hypothesis: Any, cov_p: Any, use_f: bool | None
+) -> ContrastResults:
+    """Statsmodels' ``wald_test``."""
+    parameters = inference.fit.parameters
+    matrix, values = _independent(parameters, *_constraints(parameters, hypothesis))
+    gaps, df = _combined(inference, matrix) - values, len(matrix)
+    statistic = _quadratic_form(
+        gaps, _loadings(inference, matrix, cov_p), matrix @ parameters.basis
+    )
+    if inference.fit.sides(matrix).any():
+        warn("An infinite coefficient has no Wald test. Use lr_test.", SeparationWarning)
+    elif np.isnan(statistic):
+        warn("The covariance of the tested combinations is singular or undefined.", RuntimeWarning)
+    if inference.covariance.use_t if use_f is None else use_f:
+        return ContrastResults(F=statistic / df, df_denom=_df_denom(inference), df_num=df)
+    return ContrastResults(
+        chi2=statistic, df_denom=df, statistic=statistic, distribution="chi2", distargs=(df,)
+    )
+
+
+def by_term(
+    inference: Inference, test: Test, skip_single: bool, combine: Sequence[str], marginality: bool
+) -> WaldTestResults:
+    """A test of each term, and of the terms whose names contain each text of `combine`."""
+    spec, parameters = inference.dataset.spec, inference.fit.parameters
+    terms, containing, untested = {}, {}, set()
+    for equation, slot in zip(spec.equations, parameters.slots, strict=False):
+        factors: dict[str, set[str]] = {term: set() for term in equation.design.terms}
+        for part in equation.design.estimated_parts if marginality else ():
+            factors[part.term].update(factor.name for factor in part.factors)
+        has_interactions = any(
+            own and own < other for own in factors.values() for other in factors.values()
+        )
+        for term, positions in equation.design.terms.items():
+            name, own = spec.qualified(equation, term), factors[term]
+            terms[name] = np.eye(parameters.size)[slot.start + positions]
+            containing[name] = {
+                spec.qualified(equation, t) for t in factors if own and own < factors[t]
+            }
+            if (skip_single and len(positions) == 1) or (has_interactions and not own):
+                untested.add(name)
+    tested = {name: [name] for name in terms if name not in untested}
+    for text in combine or ():
+        tested[text] = [name for name in terms if text in name]
+        if not tested[text]:
+            raise ValueError(f"No term's name contains {text!r}. {suggestion(text, terms)}")
+    tests = []
+    for title, names in tested.items():
+        others = sorted(set().union(*(containing[name] for name in names)) - set(names))
+        given = np.vstack([terms[other] for other in others]) if others else None
+        rows = np.vstack([terms[name] for name in names])
+        tests.append(test(inference, Restriction.of_zeros(title, rows, given)))
+    columns = ["statistic", "pvalue", "df_constraint"]
+    table = pd.DataFrame([tuple(result) for result in tests], list(tested), columns)
+    if is_f := any(result.df_denom < np.inf for result in tests):
+        table["df_denom"] = tests[0].df_denom
+    return WaldTestResults(None, "F" if is_f else "chi2", None, table=table)
+
+
+def added_columns(
+    inference: Inference, given: Any, outcome: str | None, observed: bool | None
+) -> HypothesisTest:
+    """The score test of further columns, in one outcome's equation or in every outcome's."""
+    if inference.fit.estimator.is_penalised:
+        raise ValueError("A penalised fit has no score test. Use wald_test or lr_test.")
+    extra, spec = _extra_columns(inference, given), inference.dataset.spec
+    chosen = range(len(spec.outcomes)) if outcome is None else [spec.outcome_number(outcome)]
+    added = [f"added {j}" for j in range(extra.shape[1])]
+    larger = _refit(
+        inference,
+        [eq.design.names + (added if i in chosen else []) for i, eq in enumerate(spec.equations)],
+        lambda rows: [
+            np.hstack([m, extra]) if i in chosen else m for i, m in enumerate(rows.designs)
+        ],
+    )
+    is_added = [name.rpartition("~")[2] in added for name in larger.fit.parameters.names]
+    if not any(is_added):
+        raise ValueError("exog_extra adds nothing: its columns are combinations of the model's.")
+    rows = np.eye(len(is_added))[is_added]
+    return score(larger, Restriction.of_zeros("the added columns", rows), observed)
+
+
+def pregibon(inference: Inference) -> HypothesisTest:
+    """Refit on each outcome's index and its square, and test the squares."""
+    params, slots, spec = (
+        inference.fit.unbounded,
+        inference.fit.parameters.slots,
+        inference.dataset.spec,
+    )
+    count = len(spec.outcomes)
+
+    def powers(rows: Sample) -> list[Array]:
+        indices = (rows.designs[j] @ params[slots[j]] for j in range(count))
+        return [*(np.vander(index, 3, increasing=True) for index in indices), *rows.designs[count:]]
+
+    names = [["const", "hat", "hatsq"]] * count + [eq.design.names for eq in spec.equations[count:]]
+    refit = _refit(inference, names, powers)
+    parameters = refit.fit.parameters
+    is_square = [name.endswith("hatsq") for name in parameters.names]
+    if not any(is_square):
+        raise ValueError("The index takes at most two values, so any link fits equally well.")
+    test = wald(refit, Restriction.of_zeros("", np.eye(parameters.size)[is_square]))
+    table = pd.DataFrame(
+        {"coef": refit.fit.params, "std err": refit.standard_errors()}, parameters.names
+    )
+    notes = ["A small p-value points to a wrong link or to missing terms."]
+    return replace(test, name="Pregibon's link test", table=table, notes=notes)
+
+
+def _beyond_the_given(statistic: Callable[[Restriction], float], restriction: Restriction) -> float:
+    """The statistic of a restriction together with what is given, less that of the given alone."""
+    whole = statistic(restriction.with_given())
+    if restriction.given is None:
+        return whole
+    return whole - statistic(Restriction.of_zeros("", restriction.given))
+
+
+def _quadratic_form(gaps: Array, loadings: Array, rows: Array) -> float:
+    """``gaps' V^-1 gaps`` for ``V = loadings @ loadings.T``; NaN if V is singular.
+
+    `rows` are the tested combinations in theta. Made orthogonal, they keep a hypothesis about
+    nearly dependent columns, such as the powers of a year, from looking singular.
+    """
+    if not (len(gaps) and np.isfinite(gaps).all() and np.isfinite(loadings).all()):
+        return np.nan
+    both = linalg.solve_triangular(triangle(rows.T), np.column_stack([gaps, loadings]), trans="T")
+    lengths = np.linalg.norm(both[:, 1:], axis=1)
+    if not (lengths > 0).all():
+        return np.nan
+    vectors, values, _ = np.linalg.svd(both[:, 1:] / lengths[:, None], full_matrices=False)
+    if len(values) < len(gaps) or values[-1] < 2e-7 * values[0]:
+        return np.nan
+    return float(np.sum(((both[:, 0] / lengths) @ vectors / values) ** 2))
+
+
+def _constraints(parameters: Parameters, hypothesis: Any) -> tuple[Array, Array]:
+    if isinstance(hypothesis, tuple) and len(hypothesis) == 2:
+        hypothesis = by_label("The columns", hypothesis[0], parameters.names), hypothesis[1]
+    return constraints(by_label("The columns", hypothesis, parameters.names), parameters.names)
+
+
+def _independent(parameters: Parameters, matrix: Array, values: Array) -> tuple[Array, Array]:
+    scaled = matrix @ parameters.basis
+    kept = independent_columns(scaled.T)
+    with_values = independent_columns(np.column_stack([scaled, values]).T)
+    if not kept.any() or with_values.sum() > kept.sum():
+        raise ValueError("The hypothesis is empty or contradicts itself.")
+    return matrix[kept], values[kept]
+
+
+def _combined(inference: Inference, matrix: Array) -> Array:
+    """Combinations of the reported parameters, of which the finite ones have a meaning."""
+    finite = np.nan_to_num(inference.fit.parameters.reported(inference.fit.theta))
+    return np.where(matrix != 0, matrix * finite, 0).sum(axis=1)
+
+
+def _loadings(inference: Inference, matrix: Array, cov_p: Any) -> Array:
+    if cov_p is None:
+        return inference.loadings(matrix)
+    names = inference.fit.parameters.names
+    if isinstance(cov_p, pd.DataFrame):
+        cov_p = pd.DataFrame(by_label("The columns of cov_p", cov_p, names), cov_p.index).T
+    covariance = np.asarray(by_label("The rows of cov_p", cov_p, names), dtype=float)
+    if covariance.shape != (len(names),) * 2:
+        raise ValueError(f"cov_p must have a row and a column for each of {len(names)} parameters.")
+    return np.where(
+        inference.fit.sides(matrix)[:, None] == 0, matrix @ square_root(covariance), np.nan
+    )
+
+
+def _df_denom(inference: Inference) -> float:
+    return inference.df if inference.covariance.use_t else inference.df_resid
+
+
+def _extra_columns(inference: Inference, extra: Any) -> Array:
+    if isinstance(extra, str) or (isinstance(extra, list) and isinstance(extra[0], str)):
+        columns = [extra] if isinstance(extra, str) else extra
+    elif isinstance(extra, pd.Series | pd.DataFrame):
+        columns = [column for _, column in pd.DataFrame(extra).items()]
+    else:
+        columns = list(read_matrix(extra)[0].T)
+    found = [inference.dataset.column("exog_extra", column) for column in columns]
+    if any(column.missing is not None and column.missing.any() for column in found):
+        raise ValueError("exog_extra has missing values in rows of the fit.")
+    return read_matrix(pd.DataFrame(dict(enumerate(column.values for column in found))))[0]
+
+
+def _refit(
+    inference: Inference, names: Sequence[Sequence[str]], build: Callable[[Sample], Sequence[Array]]
+) -> Inference:
+    """The same kind of fit with other matrices, and the same dispersion."""
+    fit = inference.fit.estimator.fit(inference.fit.problem.with_designs(names, build))
+    return replace(inference, fit=fit, record={"scale": inference.scale, "nobs": inference.nobs})
