@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from statsmodels.iolib.summary2 import summary_col
 
 import glmlinks as gl
+from glmlinks.diagnostics import goodness
 from tests.support import MODELS, build, close, numerical_jacobian, simulated
 
 DATA = simulated()
@@ -94,19 +95,17 @@ def test_effects_and_their_errors_follow_from_predictions(name):
     results = fitted(name)
     which = "all" if name == "long" or len(results.model.spec.outcomes) > 1 else "mean"
 
+    trials = DATA["n"] if name in COUNTS else None  # a row of counts stands for so many
+
+    def mean(params, shift):
+        predicted = results.model.predict(params, DATA.assign(x=DATA["x"] + shift), which=which)
+        return np.average(predicted, weights=trials)
+
     def slope(params):
-        up, down = (
-            results.model.predict(params, DATA.assign(x=DATA["x"] + h), which=which).mean()
-            for h in (1e-4, -1e-4)
-        )
-        return (up - down) / 2e-4
+        return (mean(params, 1e-4) - mean(params, -1e-4)) / 2e-4
 
     effects = results.get_margeff(variables="x", which=which)
     gradient = numerical_jacobian(slope, results.params, 1e-4)
-    if "cbind" in MODELS[name][1]:  # its rows count once per trial
-        effects = build(name, offset="exposure", sampling_weights=1 / DATA["n"]).fit().get_margeff()
-        assert np.isfinite(effects.margeff_se).all()
-        return
     close(effects.margeff, slope(results.params), 1e-5)
     close(effects.margeff_se, np.sqrt(gradient @ results.cov_params() @ gradient), 2e-3)
 
@@ -114,7 +113,7 @@ def test_effects_and_their_errors_follow_from_predictions(name):
 def test_simulated_outcomes_have_the_fitted_means(name):
     results, rng = fitted(name), np.random.default_rng(0)
     drawn = np.array([np.asarray(results.simulate(rng), dtype=float) for _ in range(30)])
-    scores = results._own_scores
+    scores = goodness.scores(results.inference)
     expected = [
         np.average(s.probability * (s.trials if "cbind" in s.name else 1), weights=s.trials > 0)
         for s in scores
@@ -142,6 +141,8 @@ ALWAYS = [
     "resid_response",
     "resid_pearson",
     "resid_dev",
+    "pearson_chi2",
+    "get_hat_matrix_diag",
     "get_influence",
     "predict",
     "get_prediction",
@@ -157,33 +158,48 @@ ALWAYS = [
     "plot_effects",
     "plot_diagnostics",
 ]
-SOMETIMES = [
-    "odds_ratios",
-    "treatment_effect",
-    "roc",
-    "pred_table",
-    "hosmer_lemeshow",
-    "overdispersion",
-    "pearson_test",
-    "deviance_test",
-    "resid_quantile",
-    "t_test_pairwise",
-    "plot_calibration",
-    "plot_binned_residuals",
-]
+EVERY = set(MODELS)
+COUNTS = {"counts", "beta-binomial"}
+ONE_INDEX = {"binary", "counts", "linear"}
+ONE_RESPONSE = ONE_INDEX | COUNTS | {"heteroskedastic", "product", "random intercept", "long"}
+#: For the other members: the models that refuse them, and words of the reason.
+REFUSALS = {
+    "odds_ratios": (EVERY - {"beta-binomial", "plackett", "random intercept"}, "log odds ratios"),
+    "treatment_effect": (EVERY - {"recursive"}, "needs a recursive"),
+    "t_test_pairwise": (EVERY, "use contrast"),
+    "resid_quantile": ({"linear"}, "no binomial likelihood"),
+    **dict.fromkeys(["resid_generalized", "resid_working"], (EVERY - ONE_INDEX, "one index")),
+    **dict.fromkeys(
+        ["roc", "pred_table", "hosmer_lemeshow", "plot_calibration", "plot_binned_residuals"],
+        (EVERY - ONE_RESPONSE, "several outcomes"),
+    ),
+    **dict.fromkeys(
+        ["overdispersion", "pearson_test", "deviance_test"],
+        (EVERY - COUNTS, "one trial|rows of counts|no binomial likelihood"),
+    ),
+}
+#: Where a value is undefined in part: for unselected rows, and without a binomial likelihood.
+PARTLY_NAN = {
+    "selection": {"resid_response", "resid_pearson", "resid_dev", "resid_quantile"},
+    "linear": {"fit_statistics"},
+}
 
 
-def test_every_method_works_or_says_why_not(name):
+def member_of(results, name):
+    value = getattr(results, name)
+    return value() if callable(value) else value
+
+
+def test_each_model_refuses_what_it_should_and_no_more(name):
     results = fitted(name)
-    for method in ALWAYS + SOMETIMES:
-        try:
-            value = getattr(results, method)
-            value = value() if callable(value) else value
-        except ValueError as error:
-            assert method in SOMETIMES
-            assert len(str(error)) > 40
+    for member in [*ALWAYS, *REFUSALS]:
+        refusing, reason = REFUSALS.get(member, ((), ""))
+        if name in refusing:
+            with pytest.raises(ValueError, match=reason):
+                member_of(results, member)
         else:
-            assert "nan" not in str(value).lower() or name in ("selection", "linear"), method
+            has_nan = "nan" in str(member_of(results, member)).lower()
+            assert has_nan == (member in PARTLY_NAN.get(name, ())), member
     slope = results.model.param_names[1]
     close(results.wald_test(f"{slope} = 0").pvalue, results.t_test(f"{slope} = 0").pvalue)
     assert results.score_test(DATA["n"].to_numpy()).df == len(results.model.spec.outcomes)
@@ -194,13 +210,13 @@ def test_every_method_works_or_says_why_not(name):
 
 def test_leverage_and_expected_information_fade_in_a_large_sample(name):
     model = build(name, simulated(4000))
-    try:
-        expected, leveraged = model.fit(information="expected"), model.fit(cov_type="HC3")
-    except ValueError as error:
-        assert "information='observed'" in str(error)
+    if name in ("recursive", "random intercept"):
+        for options in ({"information": "expected"}, {"cov_type": "HC3"}):
+            with pytest.raises(ValueError, match="no expected information"):
+                model.fit(**options)
     else:
-        close(expected.bse, model.fit().bse, 0.1)
-        close(leveraged.bse, model.fit(cov_type="HC0").bse, 0.03)
+        close(model.fit(information="expected").bse, model.fit().bse, 0.1)
+        close(model.fit(cov_type="HC3").bse, model.fit(cov_type="HC0").bse, 0.03)
 
 
 def test_links_can_be_compared_and_the_posterior_sampled(name):

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import optimize
 
-from glmlinks.numerics.newton import Evaluation, maximize
+from glmlinks.numerics.newton import Evaluation, Status, maximize
 
 
 def test_climbs_a_curved_ridge_that_is_not_concave():
@@ -35,4 +35,4 @@ def test_a_flat_ridge_is_not_convergence():
     def objective(x, order):
         return Evaluation(-1 - x.sum() ** 2, np.full(2, -2 * x.sum()), np.full((2, 2), -2.0))
 
-    assert "flat" in maximize(objective, np.array([1.0, 2.0])).failure
+    assert maximize(objective, np.array([1.0, 2.0])).status is Status.FLAT

@@ -15,7 +15,7 @@ def exog(data):
 
 
 def reported(results):
-    new = DATA.head(3) if results.model.formula else exog(DATA.head(3))
+    new = DATA.head(3) if results.model.spec.formula else exog(DATA.head(3))
     numbers = {"params": results.params, "new": results.get_prediction(new).conf_int()}
     if isinstance(results, gl.Results):
         numbers |= {"errors": results.bse, "intervals": results.conf_int()}
