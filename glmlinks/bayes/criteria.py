@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -216,7 +217,7 @@ def waic(density: Density, thetas: Array) -> Elpd:
         penalty = logs.var(axis=0, ddof=1)
         return np.column_stack([_log_mean(logs) - penalty, penalty])
 
-    columns = _pointwise(density, _spread_out(thetas), terms, "WAIC")
+    columns = _pointwise(density, spread_out(thetas), terms, "WAIC")
     return Elpd("WAIC", density.by_unit(columns), density)
 
 
@@ -241,7 +242,7 @@ def loo(density: Density, thetas: Array, evidence: Callable[[Density], float]) -
         elpd = special.logsumexp(weights + rows, axis=1)
         return np.column_stack([elpd, _log_mean(logs) - elpd, shapes])
 
-    columns = _pointwise(density, _spread_out(thetas), terms, "LOO")
+    columns = _pointwise(density, spread_out(thetas), terms, "LOO")
     failed = np.flatnonzero(columns[:, 2] > _MOST_PARETO_K)
     if len(failed):
         exact = np.full(len(failed), np.nan)
@@ -259,8 +260,9 @@ def _log_mean(logs: Array) -> Array:
     return top + np.log(np.exp(logs - top).mean(axis=0))
 
 
-def _spread_out(thetas: Array) -> Array:
-    return thetas[:: -(-len(thetas) // _MOST_DRAWS)]
+def spread_out(thetas: Array, most: int = _MOST_DRAWS) -> Array:
+    """At most so many of the draws, evenly spaced."""
+    return thetas[:: math.ceil(len(thetas) / most)]
 
 
 def _pointwise(

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import ndimage
 
 from glmlinks.bayes import criteria, diagnostics, evidence
+from glmlinks.bayes.criteria import spread_out
 from glmlinks.bayes.density import Density
 from glmlinks.bayes.priors import LogPrior, Prior, standard_scores
 from glmlinks.bayes.proposals import Modes
@@ -278,9 +279,7 @@ class Posterior(Reports, Saved, stored_as="posterior"):
 
     @functools.cached_property
     def _uncertainty(self) -> OverDraws:
-        thetas = np.clip(
-            self._flat[:: -(-len(self._flat) // _REPORT_DRAWS)], *self._parameters.edges
-        )
+        thetas = np.clip(spread_out(self._flat, _REPORT_DRAWS), *self._parameters.edges)
         notes = [
             f"Posterior means (of ratios, medians), sds and equal-tailed intervals, "
             f"from {len(thetas):,} draws."

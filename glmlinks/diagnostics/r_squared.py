@@ -11,8 +11,8 @@ import pandas as pd
 from glmlinks.data.messages import check_choice, warn
 from glmlinks.data.sample import Sample
 from glmlinks.diagnostics import goodness
+from glmlinks.effects.evaluator import Evaluator
 from glmlinks.effects.fitted_values import predictor_of
-from glmlinks.effects.predictor import Evaluator
 from glmlinks.effects.scenarios import Rows
 from glmlinks.inference.classification import Scored
 from glmlinks.inference.fitted import Inference

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data.sample import Sample
-from glmlinks.effects.predictor import Evaluator, Predictor
+from glmlinks.effects.evaluator import Evaluator
+from glmlinks.effects.predictor import Predictor
 from glmlinks.effects.quantities import Risks, by_row
 from glmlinks.effects.scenarios import Rows
 from glmlinks.fitting.fit import Fit

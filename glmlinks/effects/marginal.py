@@ -10,7 +10,8 @@ import numpy as np
 
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.effects.catalogue import Variable
-from glmlinks.effects.predictor import Evaluator, Indices, Target
+from glmlinks.effects.evaluator import Evaluator
+from glmlinks.effects.predictor import Indices, Target
 from glmlinks.effects.quantities import Label
 from glmlinks.effects.scenarios import Rows
 from glmlinks.effects.subterms import Setting

@@ -1,10 +1,9 @@
-"""From rows and parameters to probabilities, with their derivatives and their limits."""
+"""From indices to the probabilities that users ask for, with their limits."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
@@ -14,18 +13,15 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.formula.design import Design, Part
-from glmlinks.data.formula.factors import Factor
+from glmlinks.data.formula.design import Design
 from glmlinks.data.messages import check_choice
 from glmlinks.data.reading.columns import Column
 from glmlinks.data.sample import Sample
-from glmlinks.data.specification import Specification, keep_columns
-from glmlinks.effects import subterms
+from glmlinks.data.specification import Specification
 from glmlinks.effects.scenarios import Rows
 from glmlinks.fitting.family import Family
 from glmlinks.links import Link
 from glmlinks.numerics import Array, Numeric
-from glmlinks.numerics.chain import Chain, Piece
 from glmlinks.numerics.cone import Cone
 from glmlinks.numerics.jet import Jet
 
@@ -85,7 +81,7 @@ class Target:
     ----------
     label : str
     function : callable
-        From a `Indices` to the log of a probability; or, unless `is_log`, to the value itself.
+        From `Indices` to the log of a probability; or, unless `is_log`, to the value itself.
     equations : tuple of int
         Those that it depends on.
     is_log : bool
@@ -320,164 +316,3 @@ def _whole_cone(design: Design, separation: Cone | None) -> Cone | None:
     null[design.kept] = separation.null
     generators = block_diag(separation.generators, np.zeros((0, aliases.shape[1])))
     return Cone(np.hstack([null, aliases]), generators)
-
-
-class _Linear(NamedTuple):
-    """Some columns times their coefficients, and their projection on the cone if there is one."""
-
-    piece: Piece
-    value: Array
-    projection: Numeric
-
-
-class Evaluator:
-    """One block of rows at given parameters. Changed copies of the rows share its work."""
-
-    def __init__(self, predictor: Predictor, params: Array) -> None:
-        self.predictor, self.chain = predictor, Chain(params)
-        self._unchanged: dict[int, tuple[list[Part], _Linear]] = {}
-        self._errors: dict[int, Any] = {}
-
-    def indices(self, rows: Rows, order: int) -> Indices:
-        """The indices of `rows`, with `order` derivatives."""
-        linear, sides = [], []
-        for view, (equation, presets) in enumerate(self.predictor.views):
-            viewed = rows.set({**presets, **rows.fixed}) if presets else rows
-            index, side = self._jet(equation, self._summands(view, equation, viewed), order)
-            if (offset := self._offset(equation, viewed)) is not None:
-                index = index + offset
-            linear.append(index)
-            sides.append(_unknown_where(rows.incomplete(equation), side))
-        positions = range(self.predictor.slots[-1].stop, self.chain.params.shape[-1])
-        indices = Indices(linear, [self.chain.scalar(i, order) for i in positions], sides, rows)
-        if (shift := self.predictor.shift(rows, order)) is None:
-            return indices
-        pieces = [] if shift.slopes is None else [Piece(shift.slopes, slice(shift.slopes.shape[1]))]
-        self._errors[len(self.chain.pieces)] = shift.errors
-        return indices._replace(shift=self.chain.variable(pieces, shift.value, order))
-
-    def gradient(self, jet: Jet, weights: Array) -> Array:
-        """That of a weighted sum of rows, followed by its loadings on any `Shift.errors`."""
-        gradient = self.chain.gradient(jet, weights)
-        return np.append(gradient, weights @ self._loadings(jet)) if self._errors else gradient
-
-    def jacobian(self, jet: Jet, rows: int) -> Array:
-        """Each row's gradient, followed by the standard deviation from any `Shift.errors`."""
-        jacobian = self.chain.jacobian(jet, rows)
-        if not self._errors:
-            return jacobian
-        return np.column_stack([jacobian, np.sqrt(self._loadings(jet).power(2).sum(axis=1))])
-
-    def _loadings(self, jet: Jet) -> Any:
-        terms = (
-            errors * np.broadcast_to(jet.first.get(key, 0.0), errors.shape[0])[:, None]
-            for key, errors in self._errors.items()
-        )
-        return functools.reduce(operator.add, terms)
-
-    def slope(self, quantity: Jet, indices: Indices, variable: str) -> Jet:
-        """The derivative in a variable of a `quantity` that was computed at `point`."""
-        terms, is_subterm = [], variable not in self.predictor.spec.variables
-        for (equation, presets), index in zip(self.predictor.views, indices.linear, strict=True):
-            rows = indices.rows.set({**presets, **indices.rows.fixed}) if presets else indices.rows
-            summands = [
-                self._linear(equation, matrix, np.arange(part.start, part.stop))
-                for part in self._live_parts(equation)
-                if is_subterm or part.uses([variable])
-                for matrix in _part_slopes(part, equation, rows, variable)
-            ]
-            (key,), is_offset = index.first, self.predictor.spec.offset_column(equation) == variable
-            if is_offset and key in quantity.first:
-                terms.append(quantity.derivative(key))
-            if summands and key in quantity.first:
-                rate, side = self._jet(equation, summands, quantity.order - 1)
-                sensitivity = quantity.derivative(key)
-                side = _unknown_where(rows.incomplete(equation), side)
-                if side is not None:
-                    rate = rate * np.where((side == 0) | (sensitivity.value == 0), 1.0, np.nan)
-                terms.append(sensitivity * rate)
-        return functools.reduce(Jet.__add__, terms) if terms else Jet(np.zeros(1), {}, {}, 1)
-
-    def _live_parts(self, equation: int) -> list[Part]:
-        """Those with a coefficient, or with a column whose aliasing must be checked."""
-        design = self.predictor.spec.equations[equation].design
-        if not design.aliases.size:
-            return design.estimated_parts
-        live = design.kept | design.aliases.any(axis=1)
-        return [part for part in design.parts if live[part.start : part.stop].any()]
-
-    def _summands(self, view: int, equation: int, rows: Rows) -> list[_Linear]:
-        design = self.predictor.spec.equations[equation].design
-        rebuilt = [
-            part
-            for part in self._live_parts(equation)
-            if not rows.has_matrices
-            or rows.changes(part)
-            or design.aliases[part.start : part.stop].any()
-        ]
-        encode = functools.partial(rows.encode, equation)
-        summands = [
-            self._linear(equation, part.build(encode), np.arange(part.start, part.stop))
-            for part in rebuilt
-        ]
-        if rows.has_matrices or not summands:
-            # The levels of one variable come together, so the latest is all that is worth keeping.
-            if self._unchanged.get(view, [None])[0] != rebuilt:
-                rest = design.kept.copy()
-                for part in rebuilt:
-                    rest[part.start : part.stop] = False
-                whole = rows.block.designs[equation] if rows.has_matrices else np.zeros((1, 0))
-                matrix = keep_columns(whole, rest[design.kept])
-                self._unchanged[view] = (
-                    rebuilt,
-                    self._linear(equation, matrix, np.flatnonzero(rest)),
-                )
-            summands.append(self._unchanged[view][1])
-        return summands
-
-    def _linear(self, equation: int, matrix: Array, columns: Array) -> _Linear:
-        design, cone = (
-            self.predictor.spec.equations[equation].design,
-            self.predictor.cones[equation],
-        )
-        kept = design.kept[columns]
-        positions = self.predictor.slots[equation].start + design.ranks[columns[kept]]
-        piece = Piece(keep_columns(matrix, kept), positions)
-        return _Linear(piece, self.chain.value(piece), cone and cone.project(matrix, columns))
-
-    def _jet(self, equation: int, summands: list[_Linear], order: int) -> tuple[Jet, Array | None]:
-        pieces, values, projections = zip(*summands, strict=True)
-        jet = self.chain.variable(pieces, functools.reduce(np.add, values), order)
-        cone = self.predictor.cones[equation]
-        return jet, None if cone is None else cone.sides(functools.reduce(np.add, projections))
-
-    def _offset(self, equation: int, rows: Rows) -> Array | None:
-        column = self.predictor.spec.offset_column(equation)
-        if column in rows.fixed:
-            return rows.fixed[column]
-        return None if column is None else rows.quantity(lambda block: block.offset(equation))
-
-
-def _unknown_where(absent: Array | None, side: Array | None) -> Array | None:
-    return side if absent is None else np.where(absent, np.nan, 0.0 if side is None else side)
-
-
-def _moves_with(factor: Factor, variable: str) -> bool:
-    if factor.levels is not None or (factor.is_indicator and len(factor.variables) == 1):
-        return False
-    return variable in factor.variables or variable in subterms.subterm_names(factor)
-
-
-def _part_slopes(part: Part, equation: int, rows: Rows, variable: str) -> list[Array]:
-    """The terms of the product rule. Categories do not move with a variable."""
-
-    def with_slope_of(moving: Any) -> Array:
-        return part.build(
-            lambda factor, contrast: (
-                rows.slope(equation, factor, variable)
-                if factor is moving
-                else rows.encode(equation, factor, contrast)
-            )
-        )
-
-    return [with_slope_of(f) for f in part.factors if _moves_with(f, variable)]

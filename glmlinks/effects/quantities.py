@@ -12,7 +12,8 @@ import numpy as np
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.reading.columns import Column
 from glmlinks.data.sample import Sample
-from glmlinks.effects.predictor import Evaluator, Predictor, Target
+from glmlinks.effects.evaluator import Evaluator
+from glmlinks.effects.predictor import Predictor, Target
 from glmlinks.effects.scenarios import Rows, TypicalRow, left_out
 from glmlinks.inference.uncertainty import IDENTITY, Scale
 from glmlinks.links import Logit

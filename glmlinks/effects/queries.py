@@ -146,7 +146,7 @@ class Query:
                     **({"outcome": labels[i].target.label} if several else {}),
                     "term": labels[i].term,
                     "contrast": labels[i].contrast,
-                    **{name + "_" * (name in reserved): plain(v) for name, v in where.items()},
+                    **{f"{k}_" if k in reserved else k: plain(v) for k, v in where.items()},
                 }
                 for i in order
                 for where, _, _ in cells
@@ -221,7 +221,7 @@ def ask(
                 rows = Rows(sample, fixed, covered.gaps)
             else:
                 rows = variables.typical_row(at, predictor.uncertain(sample), fixed, covered.gaps)
-            where = {name + " (observed)" * (name in setting): v for name, v in group.items()}
+            where = {f"{k} (observed)" if k in setting else k: v for k, v in group.items()}
             cells.append(({**where, **setting}, rows, index))
     outcome = spec.outcomes[0]
     topic = "Probabilities" if len(spec.outcomes) > 1 else f"P({outcome.event})"

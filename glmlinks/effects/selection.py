@@ -14,7 +14,8 @@ from glmlinks.data.messages import listing
 from glmlinks.data.reading.columns import fold
 from glmlinks.data.sample import Sample
 from glmlinks.effects.catalogue import Variable, levels_in
-from glmlinks.effects.predictor import Evaluator, Predictor
+from glmlinks.effects.evaluator import Evaluator
+from glmlinks.effects.predictor import Predictor
 from glmlinks.effects.scenarios import Rows
 from glmlinks.effects.variables import Variables
 from glmlinks.numerics import Array

@@ -108,15 +108,15 @@ class Estimates(Summarized):
                 rows.append([heading := label["outcome"]])
             estimate, error, statistic, p, low, high = numbers
             texts = show(error, [estimate, error, low, high])
-            rows.append(
-                [str(index)] * (self._rows is not None)
-                + [f"{label[c]:g}" if isinstance(label[c], float) else str(label[c]) for c in names]
-                + texts[:2]
-                + [f"{statistic:.2f}", tables.p_value(p)] * has_test
-                + texts[2:]
-            )
-        left = ["row"] * (self._rows is not None) + names
-        right = ["estimate", "std err", *[self._statistic, f"P>|{self._statistic}|"] * has_test]
+            cells = [
+                f"{label[c]:g}" if isinstance(label[c], float) else str(label[c]) for c in names
+            ]
+            test = [f"{statistic:.2f}", tables.p_value(p)] if has_test else []
+            cells += [*texts[:2], *test, *texts[2:]]
+            rows.append(cells if self._rows is None else [str(index), *cells])
+        left = names if self._rows is None else ["row", *names]
+        right = ["estimate", "std err"]
+        right += [self._statistic, f"P>|{self._statistic}|"] if has_test else []
         right += tables.interval_header(alpha)
         section = Section(left + right, rows, "l" * len(left) + "r" * len(right))
         return Summary(self.title, [section], notes)

@@ -251,16 +251,16 @@ def _text_rows(section: Section, rows: Iterable[Sequence[str]], width: int) -> l
     gaps = [j for j in range(1, len(widths)) if section.align[j] == "r"] or [len(widths) - 1]
     gaps = [2] if section.align == "lllr" and not section.header else gaps
     share, extra = divmod(width - sum(widths) - 2 * (len(widths) - 1), len(gaps))
+    spaces = [0] + [2 + share if j in gaps else 2 for j in range(1, len(widths))]
+    spaces[gaps[0]] += extra
     lines = []
     for row in rows:
         line = ""
-        for j, text in enumerate(row if len(row) > 1 else ()):
-            line += " " * (2 * (j > 0) + share * (j in gaps) + extra * (j == gaps[0]))
-            padding = " " * (widths[j] - _width(text))
-            line += text + padding if section.align[j] == "l" else padding + text
-        lines.append(
-            line.rstrip() if len(row) > 1 else f"-- {row[0]} " + "-" * (width - _width(row[0]) - 4)
-        )
+        for text, space, own, align in zip(row, spaces, widths, section.align, strict=False):
+            padding = " " * (own - _width(text))
+            line += " " * space + (text + padding if align == "l" else padding + text)
+        heading = f"-- {row[0]} " + "-" * (width - _width(row[0]) - 4)
+        lines.append(line.rstrip() if len(row) > 1 else heading)
     return lines
 
 
