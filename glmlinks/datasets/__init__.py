@@ -35,7 +35,7 @@ def load(name: str) -> pd.DataFrame:
     """
     _entry(name)
     with (_FILES / f"{name}.csv").open("rb") as file:
-        return pd.read_csv(file, keep_default_na=False)
+        return pd.read_csv(file, keep_default_na=False, na_values=["NA", ""])
 
 
 def describe(name: str) -> str:
