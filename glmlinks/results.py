@@ -24,12 +24,14 @@ from glmlinks.fitting.family import Reshaped
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.separation import SeparationWarning
 from glmlinks.inference import classification, influence, limits, tables, tests
+from glmlinks.inference.choice import choose
 from glmlinks.inference.classification import Roc, Scored
 from glmlinks.inference.covariance import Covariance
 from glmlinks.inference.estimates import Estimates
 from glmlinks.inference.fitted import Inference
 from glmlinks.inference.hypotheses import HypothesisTest
 from glmlinks.inference.summary import Summary
+from glmlinks.inference.wild import WildTest
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
 from glmlinks.storage import fits
@@ -78,7 +80,7 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
     @serial_blas
     def of(cls, model: Any, fit: Fit, covariance: Covariance) -> Self:
         """Results with their covariance computed, and a warning for whatever needs one."""
-        inference = cls.inference_class(fit, covariance)
+        inference = cls.inference_class(fit, covariance.settled(fit))
         if covariance.scale == "X2":
             inference.record["scale"] = float(goodness.overdispersion(inference).dispersion)
         inference.errors  # noqa: B018  (so that a covariance that is undefined fails here)
@@ -125,7 +127,7 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
     @property
     def use_t(self) -> bool:
         """Whether tests and intervals use t and F."""
-        return self.inference.covariance.use_t
+        return bool(self.inference.covariance.use_t)
 
     @use_t.setter
     def use_t(self, value: bool) -> None:
@@ -184,8 +186,9 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         ----------
         alpha : float
             One minus their level.
-        method : {"wald", "profile"}, optional
-            By default Wald's, and the profile's where normal theory fails: for an infinite or
+        method : {"wald", "profile", "percentile"}, optional
+            After a bootstrap, by default the percentiles of its replicates. Otherwise
+            Wald's, and the profile's where normal theory fails: for an infinite or
             boundary estimate, under Firth's penalty or any under separation, and beside a second
             maximum. Wald intervals for rho, theta and sigma are made on an unbounded scale. A
             penalised fit profiles its penalised likelihood.
@@ -198,13 +201,43 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
             The lower and upper ends.
         """
         check_fraction("alpha", alpha)
-        check_choice("method", method, ["wald", "profile", None])
+        check_choice("method", method, ["wald", "profile", "percentile", None])
         names = self.model.param_names
         chosen = names if params is None else [params] if isinstance(params, str) else list(params)
         if unknown := [name for name in chosen if name not in names]:
             raise ValueError(f"{unknown[0]!r} is not a parameter. {suggestion(unknown[0], names)}")
         ends = limits.intervals(self.inference, alpha, method, list(map(names.index, chosen)))
         return pd.DataFrame(ends, chosen) if self.model.spec.is_labelled else ends
+
+    def get_robustcov_results(
+        self, cov_type: str = "HC1", use_t: bool | None = None, **cov_kwds: Any
+    ) -> Self:
+        """The same estimates with other errors, without fitting again.
+
+        Parameters
+        ----------
+        cov_type, use_t, **cov_kwds
+            As in ``fit``.
+
+        Returns
+        -------
+        Results
+
+        Examples
+        --------
+        >>> import glmlinks as gl
+        >>> plain = gl.logit("resp ~ age + smoke", gl.datasets.load("ohio")).fit()
+        >>> clustered = plain.get_robustcov_results("cluster", groups="id")
+        """
+        problem, information = self.model.problem, self.inference.covariance.information
+        cov_kwds = cov_kwds.pop("cov_kwds", None) or cov_kwds
+        covariance, dataset = choose(problem, cov_type, cov_kwds, information, None, use_t)
+        if dataset is not problem.dataset:
+            raise ValueError(
+                "Some rows of the fit have no cluster label, and leaving them out changes the "
+                "estimates. Use model.fit(cov_type=..., cov_kwds=...)."
+            )
+        return self.of(self.model, self.fit, covariance)
 
     # The likelihood.
 
@@ -372,6 +405,8 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
     def lr_test(self, r_matrix: Any = None) -> HypothesisTest:
         """The likelihood-ratio test of a hypothesis; penalised, if the fit is.
 
+        Under clusters or a survey design, it has Rao and Scott's second-order adjustment.
+
         Parameters
         ----------
         r_matrix : optional
@@ -382,7 +417,6 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         -------
         HypothesisTest
         """
-        self.inference.warn_if_clustered()
         return tests.likelihood_ratio(self.inference, tests.read_or_own(self.inference, r_matrix))
 
     def score_test(
@@ -417,6 +451,35 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         if r_matrix is None:
             return tests.added_columns(self.inference, exog_extra, outcome, observed)
         return tests.score(self.inference, tests.read(self.fit.parameters, r_matrix), observed)
+
+    def wild_test(self, r_matrix: Any, reps: int = 9999, seed: Any = None) -> WildTest:
+        """The wild cluster score bootstrap of a hypothesis, for a fit that is clustered one way.
+
+        Parameters
+        ----------
+        r_matrix : str, array_like or tuple
+        reps : int
+            The replicates. None is refitted, so many are cheap.
+        seed : int or numpy Generator, optional
+
+        Returns
+        -------
+        WildTest
+            With ``pvalue``; and ``conf_int()``, which inverts the test.
+
+        References
+        ----------
+        Kline and Santos (2012), A score based approach to wild bootstrap inference, *Journal of
+        Econometric Methods* 1.
+
+        Examples
+        --------
+        >>> import glmlinks as gl
+        >>> model = gl.logit("union ~ married + lwage", gl.datasets.load("wagepan"))
+        >>> results = model.fit(cov_type="cluster", cov_kwds={"groups": "year"})
+        >>> test = results.wild_test("married = 0", seed=1)
+        """
+        return WildTest(self.inference, r_matrix, reps, seed)
 
     def link_test(self) -> HypothesisTest:
         """Pregibon's test: refit on the index and its square, and test the square.
@@ -472,7 +535,6 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         skip_single, combine_terms, marginality
             As in `wald_test_terms`.
         """
-        self.inference.warn_if_clustered()
         test = tests.likelihood_ratio
         return tests.by_term(self.inference, test, skip_single, combine_terms, marginality)
 
@@ -703,7 +765,8 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
     def _subject(self) -> Subject:
         inference = self.inference
         region = functools.partial(limits.region, inference)
-        return Subject(inference.dataset, self._predictor, inference.delta_with_shape, region)
+        delta, replicates = inference.delta_with_shape, inference.percentiles
+        return Subject(inference.dataset, self._predictor, delta, region, replicates)
 
     def _predictor(self, which: Any, given: Any) -> Predictor:
         predictor, shape = fitted_values.predictor_of(self.fit, which, given), self.fit.shape

@@ -45,6 +45,7 @@ class OverDraws:
     notes: list[str]
     order = 0
     statistic = ""
+    complete_df = None
 
     @np.errstate(all="ignore")
     def summarize(self, values: Array, jacobian: Array | None, scale: Scale, alpha: float) -> Array:

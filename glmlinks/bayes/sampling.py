@@ -126,7 +126,7 @@ def _tuned(model: Model, thetas: Array | None) -> Model:
 def _check(model: Model, prior: Any, draws: Any, max_draws: Any, chains: Any) -> None:
     if model.family.no_likelihood:
         raise ValueError(f"{model.family.no_likelihood} So it has no posterior; use BinomialModel.")
-    if "sampling_weights" in model.spec.option_columns:
+    if model.spec.is_weighted:
         raise ValueError("With sampling weights there is no true likelihood, and so no posterior.")
     if not isinstance(prior, Prior):
         raise ValueError("prior must be a gl.bayes.Prior, such as Prior(coef=stats.norm(0, 5)).")

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data.sample import Sample
+from glmlinks.fitting.parameters import Restriction
+from glmlinks.inference import tests
 from glmlinks.inference.hypotheses import HypothesisTest
 from glmlinks.numerics import linalg
 from glmlinks.results import Results
@@ -65,7 +67,8 @@ def lrtest(small: Results, large: Results) -> HypothesisTest:
     require_same_data(fits)
     small, large = sorted(fits.values(), key=lambda fit: fit.model.nparams)
     for fit in (small, large):
-        fit.inference.require_likelihood("likelihood-ratio test")
+        if not large.inference.covariance.allows_dependence:
+            fit.inference.require_likelihood("likelihood-ratio test")
         if fit.fit.estimator.is_penalised:
             raise ValueError(
                 "Penalties differ between models. Use the larger fit's lr_test method."
@@ -75,15 +78,29 @@ def lrtest(small: Results, large: Results) -> HypothesisTest:
     df = large.model.nparams - small.model.nparams
     if reason := _why_not_nested(small, large):
         raise ValueError(f"The models are not nested: {reason}. Compare them with gl.compare.")
-    large.inference.warn_if_clustered()
     added = large.model.family.scalars[small.model.k_extra :]
     on_boundary = any(scalar.null in scalar.edges for scalar in added)
     drop = 2 * (large.inference.loglike - small.inference.loglike) / large.scale
     if drop < -0.01:
         raise ValueError("The larger model fits worse, so it does not nest the smaller one.")
+    if large.inference.covariance.allows_dependence:
+        return tests.of_ratio(large.inference, "LR test", drop, _left_out(small, large))
+    if small.inference.covariance.allows_dependence:
+        raise ValueError("Only the smaller fit allows for clusters. Give the larger one them too.")
     return HypothesisTest.of(
         "Likelihood-ratio test", drop, df, large.inference.lr_df, on_boundary=on_boundary
     )
+
+
+def _left_out(small: Results, large: Results) -> Restriction:
+    """The restriction that makes the smaller model of the larger, if it only drops terms."""
+    names, kept = large.model.param_names, set(small.model.param_names)
+    if not kept <= set(names) or small.model.k_extra != large.model.k_extra:
+        raise ValueError(
+            "Under clusters or a survey design, the smaller model must only leave out terms. "
+            "Otherwise, state the hypothesis in the larger fit's lr_test or wald_test."
+        )
+    return Restriction.of_zeros("", np.eye(len(names))[[name not in kept for name in names]])
 
 
 def named(given: Any, kind: type) -> dict[str, Any]:

@@ -114,8 +114,10 @@ def require_link(given: Any) -> Model:
             f"{type(model).__name__} has no choice of link. BinomialModel, BivariateModel and "
             "RandomInterceptModel (also for many outcomes) do."
         )
-    if "sampling_weights" in model.spec.option_columns:
-        raise ValueError("With sampling weights there is no true likelihood to compare links by.")
+    if model.spec.is_weighted:
+        raise ValueError(
+            "With sampling weights or a survey design there is no true likelihood to compare by."
+        )
     model.dataset.require_in_memory("Comparing links")
     return model
 
@@ -424,7 +426,7 @@ class LinkComparison(Summarized):
         findings = [
             (gap > _AIC_GAP, f"{self.best} fits best, and {worst} worst, by {gap:.1f} in AIC.")
         ]
-        if self.results[self.best].cov_type == "cluster":
+        if self.results[self.best].inference.covariance.allows_dependence:
             findings = [(False, "AIC takes clustered rows as independent, so it is not counted.")]
         moves = (
             self.effects.sub(self.effects[self.best], axis=0)

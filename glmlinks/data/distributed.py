@@ -60,7 +60,7 @@ class Partitioned:
         """Add up `function` of each block."""
         return self.reduce(function, add)
 
-    def reduce_sums_by(self, label: str, function: Step, finish: Step) -> Any:
+    def reduce_sums_by(self, label: str, function: Any, finish: Step) -> Any:
         """See `Sample.reduce_sums_by`. The sums of the levels stay on the workers."""
 
         def sums(sample: Sample) -> pd.DataFrame:
@@ -293,7 +293,9 @@ def _rows_labelled(label: str, level: Any, sample: Sample) -> Sample:
 
 def _bare(sample: Sample) -> Sample:
     """Without the variables, which would keep the whole partition alive."""
-    return replace(sample, columns={}, labels={}, incomplete=(None,) * len(sample.designs))
+    return replace(
+        sample, columns={}, labels={}, incomplete=(None,) * len(sample.designs), replicates=None
+    )
 
 
 def _stack(upper: Sample, lower: Sample) -> Sample:

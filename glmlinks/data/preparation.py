@@ -21,15 +21,17 @@ from glmlinks.data.messages import check_choice, check_keywords, listing, sugges
 from glmlinks.data.observation import Observation
 from glmlinks.data.reading.borrowing import loans_of, secured, with_column
 from glmlinks.data.reading.columns import labels, tidy
-from glmlinks.data.reading.records import Records, describe_dropped
+from glmlinks.data.reading.records import LABEL_OPTIONS, Records, describe_dropped
 from glmlinks.data.response import Outcome, learn_outcome
 from glmlinks.data.rows import read_rows, required_variables, variables_of
 from glmlinks.data.sources import Formulas, Source
 from glmlinks.data.specification import Equation, Specification
+from glmlinks.data.survey import SURVEY_OPTIONS, learn_design, rowwise_options
 from glmlinks.numerics.parallel import serial_blas
 
-COMMON_OPTIONS = ("offset", "freq_weights", "sampling_weights", "subset", "missing", "success")
-_ROWWISE = ("freq_weights", "sampling_weights", "trials", "groups", "outcome", "cluster")
+_WEIGHTS = ("freq_weights", "sampling_weights")
+COMMON_OPTIONS = ("offset", *_WEIGHTS, *SURVEY_OPTIONS, "subset", "missing", "success")
+_ROWWISE = (*_WEIGHTS, "trials", "fpc", *LABEL_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,11 @@ def prepare(
         return endog
     check_keywords(options, [*COMMON_OPTIONS, *own, *layout.keywords])
     options = {name: value for name, value in {**options, **own}.items() if value is not None}
+    options = rowwise_options(options)
     check_choice("missing", options.setdefault("missing", "drop"), ["drop", "raise", "none"])
     if isinstance(endog, Formulas):
         offset = options.get("offset")
-        named = [options.get(name) for name in (*_ROWWISE, "subset")]
+        named = [options.get(name) for name in (*_rowwise_names(options), "subset")]
         named += list(offset.values()) if isinstance(offset, Mapping) else [offset]
         reserved = [name for name in named if isinstance(name, str)]
         source = sources.from_formulas(endog, reserved, layout.scale)
@@ -181,7 +184,12 @@ def _rowwise(source: Source, options: Mapping[str, Any]) -> dict[str, Any]:
     offsets = by_outcome("offset", options.get("offset"), source.names)
     given = zip(source.offset_keys, offsets, strict=True)
     rowwise = {key: value for key, value in given if value is not None}
-    return rowwise | {name: options[name] for name in _ROWWISE if name in options}
+    return rowwise | {name: options[name] for name in _rowwise_names(options)}
+
+
+def _rowwise_names(options: Mapping[str, Any]) -> list[str]:
+    replicates = [name for name in options if name.startswith("replicate_weights")]
+    return [name for name in _ROWWISE if name in options] + replicates
 
 
 def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records:
@@ -237,6 +245,7 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
         bool(source.formula) or source.table.is_indexed,
         observation,
         _outcome_levels(records) if "outcome" in options else (),
+        learn_design(source.table, options),
     )
     sample = records.map(functools.partial(spec.sample, matrices=source.matrices))
     if isinstance(records, Records) and records.positions is None:

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from glmlinks.data.reading.borrowing import Loan
-from glmlinks.data.reading.columns import Column, Selected
+from glmlinks.data.reading.columns import Column, Selected, ranked
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.hashing import row_keys
 from glmlinks.numerics.parallel import add, parallel_map, row_slices
@@ -79,6 +79,8 @@ class Sample:
         Each equation's variables, if they differ because the rows came from long data.
     loans : tuple of Loan
         The arrays among these that are still the user's own. Each pass checks them.
+    replicates : ndarray or None
+        A survey's replicate weights, in columns.
     """
 
     size: int
@@ -94,6 +96,7 @@ class Sample:
     labels: Mapping[str, Column] = field(default_factory=dict)
     own_columns: tuple[Mapping[str, Column], ...] = ()
     loans: tuple[Loan, ...] = ()
+    replicates: Array | None = None
 
     def columns_of(self, equation: int) -> Mapping[str, Column]:
         """The variables as one equation sees them."""
@@ -205,6 +208,7 @@ class Sample:
             Selected(self.columns, rows),
             Selected(self.labels, rows),
             tuple(Selected(columns, rows) for columns in self.own_columns),
+            replicates=of(self.replicates),
         )
 
     def equation(self, equation: int) -> Sample:
@@ -253,14 +257,18 @@ class Sample:
         """Stack `function` of each block: by row, or with `units` in the order of the groups."""
         return np.concatenate(list(self.each(function, units)))
 
-    def sum_by(self, label: str, function: Callable[[Sample], Array]) -> Array:
-        """Add up `function`'s row for each unit within each level of a label."""
+    def sum_by(self, label: str, function: Callable[[Sample, Any], Array]) -> Array:
+        """A row of sums for each level of a label.
+
+        ``function(block, members)`` gives those of the levels in a block, in order. `members` is
+        the sparse matrix that adds up the block's units within those levels.
+        """
 
         def partial(block: Sample) -> tuple[Array, Array]:
             codes = block.per_unit(block.labels[label].codes)
-            present, compact = np.unique(codes, return_inverse=True)
-            members = (np.ones(len(codes)), compact, np.arange(len(codes) + 1))
-            return present, sparse.csc_array(members, (len(present), len(codes))) @ function(block)
+            compact, present = ranked(codes)
+            entries = (np.ones(len(codes)), compact, np.arange(len(codes) + 1))
+            return present, function(block, sparse.csc_array(entries, (len(present), len(codes))))
 
         sums = None
         for present, rows in self.each(partial, units=True):
@@ -270,9 +278,9 @@ class Sample:
         return np.asarray(sums)
 
     def reduce_sums_by(
-        self, label: str, function: Callable[[Sample], Array], finish: Callable[[Array], Any]
+        self, label: str, function: Callable[[Sample, Any], Array], finish: Callable[[Array], Any]
     ) -> Any:
-        """`finish` of `sum_by`, which must add up over sets of levels."""
+        """`finish` of `sum_by`, run where the sums are."""
         return finish(self.sum_by(label, function))
 
     def split(self, label: str) -> dict[Any, Sample]:
@@ -385,6 +393,27 @@ def subsample_size(rows: int, width: int) -> int:
 def weigh(weights: Array | None, values: Numeric) -> Numeric:
     """Multiply by weights, if there are any."""
     return values if weights is None else weights * values
+
+
+def level_keys(labels: pd.Categorical) -> Array:
+    """A hash of each level, which is the same in any piece of the data."""
+    levels = labels.categories.to_numpy()
+    if levels.dtype.kind in "iuf" and (levels % 1 == 0).all():
+        return pd.util.hash_array(levels.astype(np.int64))
+    return pd.util.hash_array(labels.categories.astype(str).to_numpy(object))
+
+
+def crossed(labels: list[pd.Categorical]) -> pd.Categorical:
+    """A label for each combination of labels that occurs, the same in any piece of the data."""
+    first, *others = labels
+    for other in others:
+        count = len(other.categories)
+        codes, pairs = ranked(first.codes.astype(np.int64) * count + other.codes)
+        left, right = level_keys(first)[pairs // count], level_keys(other)[pairs % count]
+        first = pd.Categorical.from_codes(
+            codes, left * np.uint64(1_000_003) + right, validate=False
+        )
+    return first
 
 
 def _spread(size: int, count: int) -> Array:

@@ -7,15 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from glmlinks.data.formula.design import Design
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.factors import Factor
 from glmlinks.data.messages import suggestion
 from glmlinks.data.observation import Observation
 from glmlinks.data.reading import columns as cols
-from glmlinks.data.reading.records import LABEL_OPTIONS, Records
+from glmlinks.data.reading.records import LABEL_OPTIONS, Records, replicate_key
 from glmlinks.data.response import Outcome
 from glmlinks.data.sample import Sample
+from glmlinks.data.survey import SurveyDesign
 from glmlinks.numerics import Array
 
 
@@ -56,6 +59,7 @@ class Specification:
     observation : Observation
     outcome_levels : tuple
         For long data, the outcomes that the rows of a group are.
+    survey : SurveyDesign or None
     """
 
     outcomes: tuple[Outcome, ...]
@@ -65,6 +69,12 @@ class Specification:
     is_labelled: bool = True
     observation: Observation = field(default_factory=Observation)
     outcome_levels: tuple[Any, ...] = ()
+    survey: SurveyDesign | None = None
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether sampling weights or a survey design leave no true likelihood."""
+        return "sampling_weights" in self.option_columns or self.survey is not None
 
     def qualified(self, equation: Equation, name: str) -> str:
         """The name of a column or term among those of all equations."""
@@ -143,6 +153,8 @@ class Specification:
         counts = self.observation.counts(self.outcomes, records) if response else []
         options = records.options
         named = [name for name in LABEL_OPTIONS if name in options]
+        keys = map(replicate_key, range(self.survey.replicates if self.survey else 0))
+        replicates = [options[key] for key in keys if key in options]
         return Sample(
             records.size,
             tuple(designs),
@@ -155,6 +167,7 @@ class Specification:
             options.get("sampling_weights"),
             records.columns,
             {name: cols.labels(name, options[name], records.gaps.get(name)) for name in named},
+            replicates=np.array(replicates).T if replicates else None,
         )
 
 

@@ -16,7 +16,6 @@ from glmlinks.data.messages import check_choice, listing
 from glmlinks.effects.fitted_values import scored
 from glmlinks.fitting.fit import Fit
 from glmlinks.inference.classification import Roc, Scored
-from glmlinks.inference.covariance import Clustered
 from glmlinks.inference.fitted import Inference, remembered
 from glmlinks.inference.hypotheses import HypothesisTest
 from glmlinks.numerics import Array
@@ -61,8 +60,8 @@ def _with_units(inference: Inference, dataset: Dataset) -> list[Scored]:
         scored(inference.fit, dataset.sample),
     )
     label, column = "groups", dataset.spec.option_columns.get("groups")
-    if isinstance(covariance, Clustered):
-        label, column = "cluster", covariance.column
+    if (own_column := covariance.unit_column(inference.dataset)) is not None:
+        label, column = "cluster", own_column
     if column is not None:
         if label not in sample.labels and dataset.table is not None and column in dataset.table:
             sample = dataset.labelled(**{label: column})
@@ -99,7 +98,8 @@ def count_test(
     fit, spec = inference.fit, inference.dataset.spec
     require_binomial(fit, "For this test, use BinomialModel.")
     inference.require_likelihood(f"{name.lower()} test")
-    if len(spec.outcomes) > 1 or "groups" in spec.option_columns:
+    has_groups = "groups" in spec.option_columns or inference.covariance.allows_dependence
+    if len(spec.outcomes) > 1 or has_groups:
         raise ValueError("This test needs independent rows of counts. Use hosmer_lemeshow().")
     (own,) = scores(inference)
     if own.trials.max() < 2:

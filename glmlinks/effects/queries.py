@@ -53,12 +53,15 @@ class Subject:
     uncertainty : Uncertainty
     region : callable
         Gives the parameters that the likelihood allows, for a fit whose normal theory fails.
+    replicates : Uncertainty or None
+        A bootstrap's draws, which tables prefer to `uncertainty`.
     """
 
     dataset: Dataset
     predictor: Callable[[Any, Any], Predictor]
     uncertainty: Uncertainty
     region: Callable[[], Region | None] = lambda: None
+    replicates: Uncertainty | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,6 +172,7 @@ class Query:
             statistic=self.uncertainty.statistic,
             null=null,
             rows=None if index is None else len(index),
+            complete_df=self.uncertainty.complete_df,
             categories=[name for name in frame if self.variables.is_category(name)],
         )
         if self.reasons and np.isnan(table.estimate).any():
@@ -234,6 +238,8 @@ def ask(
         # Predicted random effects are no part of the likelihood.
         region = replace(region, objective=None)
     asked = predictor, targets, variables, cells, notes, covered.reasons, at, list(grid[0])
+    if subject.replicates is not None and not predictor.is_conditional:
+        return Query(*asked, subject.replicates, None)
     return Query(*asked, subject.uncertainty, region)
 
 

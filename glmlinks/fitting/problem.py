@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +53,14 @@ class Kernel:
             rows = rows if block.frequency is None else rows * block.frequency
             scores = np.add.reduceat(chain.jacobian(rows, block.size), block.unit_starts)
         return weigh(weights, (scores * self.parameters.scale).T).T
+
+    def summed_scores(self, block: Sample, theta: Array, members: Any) -> Array:
+        """The weighted `scores`, added up by the `members` of `Sample.sum_by`."""
+        if block.unit_starts is not None:
+            return members @ self.scores(block, theta, block.unit_weights)
+        chain, indices, scalars = self.parameters.jets(block, theta, 1)
+        rows = self.family.contributions(chain, indices, scalars, block).rows
+        return chain.summed_jacobian(rows, block.weights, members) * self.parameters.scale
 
     def information(self, block: Sample, theta: Array) -> Array:
         """The block's expected information."""

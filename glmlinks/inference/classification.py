@@ -22,7 +22,7 @@ from glmlinks.numerics import Array, Numeric
 _MOST_COUNTS = 60
 _NO_UNITS = (
     "NaN, since the rows are not independent and these data do not say which belong together. "
-    "Name the column of the clusters or groups in the fit, and include it here."
+    "That takes one column of clusters or groups, named in the fit and included here."
 )
 
 

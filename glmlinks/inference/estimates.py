@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,12 @@ class Estimates(Summarized):
     title : str
     notes : list of str
         What was estimated, and how.
+    labels : DataFrame
+        What each row is.
+    null : float or None
+        The value that is tested; None for predictions.
+    complete_df : float or None
+        The degrees of freedom of the fit's covariance; None if the table is not of one fit.
     """
 
     #: The columns that `plot` draws as points, even if their levels are numbers.
@@ -42,11 +48,14 @@ class Estimates(Summarized):
         rows: int | None = None,
         alpha: float = 0.05,
         categories: Sequence[str] = (),
+        complete_df: float | None = None,
+        further: Mapping[str, Array] | None = None,
     ) -> None:
-        self._categories = categories
+        self._categories, self.complete_df = categories, complete_df
+        self._further = dict(further or {})
         self.title, self.notes = title, notes
-        self._labels, self._compute = labels, compute
-        self._statistic, self._null, self._rows, self._alpha = statistic, null, rows, alpha
+        self.labels, self._compute = labels, compute
+        self._statistic, self.null, self._rows, self._alpha = statistic, null, rows, alpha
         self._numbers: dict[float, Array] = {}
         if np.isnan(self._at(None)[:, [0, 4, 5]]).any():
             self.notes = [*notes, _UNDETERMINED]
@@ -54,8 +63,14 @@ class Estimates(Summarized):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_compute": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Tables that 0.1.0 pickled have other names for two attributes, and lack two."""
+        renamed = {"_labels": "labels", "_null": "null"}
+        vars(self).update({"complete_df": None, "_further": {}})
+        vars(self).update({renamed.get(name, name): value for name, value in state.items()})
+
     def __len__(self) -> int:
-        return len(self._labels)
+        return len(self.labels)
 
     def _at(self, alpha: float | None) -> Array:
         alpha = self._alpha if alpha is None else alpha
@@ -64,7 +79,7 @@ class Estimates(Summarized):
             if self._compute is None:
                 raise ValueError("A pickled table keeps only the intervals that it had computed.")
             self._numbers[alpha] = self._compute(alpha)
-            if self._null is None:
+            if self.null is None:
                 self._numbers[alpha][:, 2:4] = np.nan  # nothing is tested
         return self._numbers[alpha]
 
@@ -84,7 +99,8 @@ class Estimates(Summarized):
             ``atexog`` variables where they apply. Predictions are not tested, so their
             statistics are NaN. The printed table's notes are in ``attrs["notes"]``.
         """
-        frame = self._labels.assign(**dict(zip(COLUMNS, self._at(alpha).T, strict=True)))
+        frame = self.labels.assign(**dict(zip(COLUMNS, self._at(alpha).T, strict=True)))
+        frame = frame.assign(**self._further) if self._further else frame
         frame.attrs["notes"] = list(self.notes)
         return frame
 
@@ -95,12 +111,13 @@ class Estimates(Summarized):
         if self._rows is not None and len(self) > _ROWS_SHOWN:
             shown = slice(_ROWS_SHOWN)
             notes = [f"{_ROWS_SHOWN} of {len(self):,} rows; summary_frame() has all.", *notes]
-        labels = self._labels.iloc[shown]
+        labels = self.labels.iloc[shown]
         names = [c for c in labels if c != "outcome" and (labels[c] != "").any()]
-        if self._null is None and (len(names) > 1 or self._rows is not None):
+        if self.null is None and (len(names) > 1 or self._rows is not None):
             names.remove("term")
-        has_test = bool(self._statistic) and self._null is not None
+        has_test = bool(self._statistic) and self.null is not None
         rows, heading, show = [], None, tables.row_format(self._at(alpha)[shown, 1])
+        further = iter(np.reshape(list(self._further.values()), (-1, len(self))).T)
         for (index, label), numbers in zip(
             labels.astype(object).iterrows(), self._at(alpha)[shown], strict=True
         ):
@@ -113,11 +130,12 @@ class Estimates(Summarized):
             ]
             test = [f"{statistic:.2f}", tables.p_value(p)] if has_test else []
             cells += [*texts[:2], *test, *texts[2:]]
+            cells += [f"{x:.0f}" if x >= 100 else f"{x:.2f}" for x in next(further)]
             rows.append(cells if self._rows is None else [str(index), *cells])
         left = names if self._rows is None else ["row", *names]
         right = ["estimate", "std err"]
         right += [self._statistic, f"P>|{self._statistic}|"] if has_test else []
-        right += tables.interval_header(alpha)
+        right += [*tables.interval_header(alpha), *self._further]
         section = Section(left + right, rows, "l" * len(left) + "r" * len(right))
         return Summary(self.title, [section], notes)
 
@@ -137,7 +155,7 @@ class Estimates(Summarized):
 
         frame = self.summary_frame(alpha)
         frame = frame.astype(dict.fromkeys(self._categories, object))
-        return plots.estimates(frame, self.title, self._null, self._rows is not None, ax)
+        return plots.estimates(frame, self.title, self.null, self._rows is not None, ax)
 
     def conf_int(self, alpha: float | None = None) -> Array:
         """The two ends of each interval."""
@@ -145,7 +163,7 @@ class Estimates(Summarized):
 
     def _column(self, name: str) -> Array:
         values = self._at(None)[:, COLUMNS.index(name)].copy()
-        is_matrix = self._rows and (self._null is not None or len(values) > self._rows)
+        is_matrix = self._rows and (self.null is not None or len(values) > self._rows)
         return values.reshape(-1, self._rows or 1).T if is_matrix else values
 
     @property

@@ -9,17 +9,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 from scipy import linalg, special
-from statsmodels.tools.sm_exceptions import InvalidTestWarning
 
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.messages import warn
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.fitting.estimators import unpenalised
 from glmlinks.fitting.fit import Fit
-from glmlinks.inference.covariance import Clustered, Covariance
-from glmlinks.inference.uncertainty import DeltaMethod
+from glmlinks.fitting.parameters import Restriction
+from glmlinks.inference.covariance import Covariance
+from glmlinks.inference.hypotheses import HypothesisTest
+from glmlinks.inference.uncertainty import DeltaMethod, Percentiles
 from glmlinks.numerics import Array
-from glmlinks.numerics.linalg import square_root
+from glmlinks.numerics.linalg import inverse_root, square_root
 from glmlinks.numerics.newton import Status
 from glmlinks.numerics.parallel import serial_blas
 
@@ -112,7 +112,17 @@ class Inference:
         if blind is not None:
             notes, blind = [*notes, BLIND_NOTE], basis @ blind
         root = basis @ square_root(self.errors["matrix"])
-        return DeltaMethod(self.fit.unbounded, root, self.df, notes, blind)
+        return DeltaMethod(self.fit.unbounded, root, self.df, notes, blind, self.complete_df)
+
+    @functools.cached_property
+    def percentiles(self) -> Percentiles | None:
+        """The bootstrap's draws of the unbounded parameters, where they tell the whole spread."""
+        fit, errors = self.fit, self.errors
+        if "draws" not in errors or "blind" in errors or fit.cones or fit.drift is not None:
+            return None
+        params = np.vstack([fit.theta, errors["draws"]]) @ fit.parameters.basis.T
+        notes = [*self.covariance.notes(errors), *self.delta.notes[1:]]
+        return Percentiles(params, self.df, notes, self.complete_df)
 
     @functools.cached_property
     def delta_with_shape(self) -> DeltaMethod:
@@ -148,7 +158,20 @@ class Inference:
     @property
     def df(self) -> float:
         """The degrees of freedom of t and F tests; inf for normal and chi-square ones."""
-        return self.covariance.df(self.errors, self.df_resid) if self.covariance.use_t else np.inf
+        return self.complete_df if self.covariance.use_t else np.inf
+
+    @property
+    def complete_df(self) -> float:
+        """Those that the covariance has, whether or not tests use them."""
+        return self.covariance.df(self.errors, self.df_resid)
+
+    def joint_test(self, name: str, chi_square: float, size: int, **more: Any) -> HypothesisTest:
+        """The test of so many restrictions; in a survey, Korn and Graubard's adjusted F."""
+        df = self.df
+        if self.covariance.adjusts_wald and df < np.inf:
+            left = df - size + 1
+            chi_square, df = chi_square * left / df if left > 0 else np.nan, left
+        return HypothesisTest.of(name, chi_square, size, df, **more)
 
     @property
     def lr_df(self) -> float:
@@ -257,8 +280,8 @@ class Inference:
 
     @property
     def is_weighted(self) -> bool:
-        """Whether there are sampling weights."""
-        return "sampling_weights" in self.dataset.spec.option_columns
+        """See `Specification.is_weighted`."""
+        return self.dataset.spec.is_weighted
 
     @property
     def trusts_likelihood(self) -> bool:
@@ -266,21 +289,34 @@ class Inference:
         return not (self.covariance.is_sandwich or self.is_weighted or self.fit.drift is not None)
 
     def require_likelihood(self, what: str) -> None:
-        """Refuse `what` under sampling weights."""
+        """Refuse `what` under sampling weights or a survey design."""
         if self.is_weighted:
             raise ValueError(
-                f"With sampling weights there is no true likelihood, and so no {what}. "
-                "Use Wald tests, such as wald_test and wald_test_terms."
+                f"With sampling weights or a survey design there is no true likelihood, and so no "
+                f"{what}. Use Wald tests, such as wald_test and wald_test_terms."
             )
 
-    def warn_if_clustered(self) -> None:
-        """For what trusts the likelihood."""
-        if isinstance(self.covariance, Clustered):
-            warn(
-                "Likelihood-ratio tests and profile intervals ignore the clusters. Use Wald or "
-                "score tests, and Wald intervals.",
-                InvalidTestWarning,
+    def design_effects(self, restriction: Restriction) -> Array:
+        """The eigenvalues of a restriction's covariance over that which the likelihood assumes.
+
+        A likelihood ratio is a sum of chi-squares with these weights (Rao and Scott, 1984).
+        """
+        fit, matrix = self.fit, restriction.matrix
+        assumed = fit.parameters.basis @ fit.inverse @ fit.parameters.basis.T * self.scale
+        is_plain = not (restriction.on_boundary or fit.estimator.is_penalised)
+        if (given := restriction.given) is not None and np.isfinite(assumed).all():
+            # Only what is left of the rows after their regression on what is given is tested.
+            slopes = matrix @ assumed @ given.T @ np.linalg.pinv(given @ assumed @ given.T)
+            matrix = matrix - slopes @ given
+        loadings = self.loadings(matrix, is_unbounded=True)
+        if not (is_plain and np.isfinite(loadings).all()):
+            raise ValueError(
+                "A likelihood ratio takes the rows as independent. It cannot be adjusted for "
+                "clusters or a survey design under a penalty, on a boundary, or for an estimate "
+                "that has no error. Use wald_test or score_test."
             )
+        whitened = inverse_root(matrix @ assumed @ matrix.T, 1e-15).T @ loadings
+        return np.linalg.eigvalsh(whitened @ whitened.T)
 
 
 def _saturated(block: Sample) -> float:

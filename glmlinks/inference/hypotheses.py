@@ -66,13 +66,15 @@ class HypothesisTest(Summarized):
         if self.df_denom == np.inf:
             multiple, df = self._scaled
             return float(special.chdtrc(df, self.statistic / multiple))
-        return float(special.fdtrc(self.df, self.df_denom, self.statistic))
+        return float(special.fdtrc(self._scaled[1], self.df_denom, self.statistic))
 
     @property
     def distribution(self) -> str:
         """The reference distribution, such as "chi2(2)"."""
         if self.on_boundary:
             return f"chibar2({self.df - 1},{self.df})"
+        if self.moment_ratios != (1, 1) and self.df_denom < np.inf:
+            return f"F({self._scaled[1]:.3g}, {self.df_denom:g})"
         if self.moment_ratios != (1, 1):
             return "{:.2f} chi2({:.1f})".format(*self._scaled)
         return f"chi2({self.df})" if self.df_denom == np.inf else f"F({self.df}, {self.df_denom:g})"

@@ -21,7 +21,7 @@ from glmlinks.inference.fitted import Inference, remembered
 from glmlinks.inference.hypotheses import HypothesisTest
 from glmlinks.inference.profiles import drop, profile_interval, restricted_maximum
 from glmlinks.inference.region import Region
-from glmlinks.inference.uncertainty import critical_value, two_sided
+from glmlinks.inference.uncertainty import critical_value, percentile_ends, two_sided
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import inverse_root
 from glmlinks.numerics.newton import Evaluation, Objective
@@ -62,8 +62,17 @@ def intervals(
         inference.fit.unbounded[:, None] + margins,
         [] if method else profiled(inference),
     )
-    if method == "profile":
-        inference.warn_if_clustered()
+    if method == "percentile" and "draws" not in inference.errors:
+        raise ValueError("Percentile intervals need the replicates of cov_type='bootstrap'.")
+    if (
+        method in (None, "percentile")
+        and "draws" in inference.errors
+        and inference.fit.drift is None
+    ):
+        draws = inference.errors["draws"] @ inference.fit.parameters.basis.T
+        is_known = np.isfinite(margins[:, :1]) | inference.fit.on_boundary[:, None]
+        ends = np.where(is_known, percentile_ends(draws, alpha).T, np.nan)
+    elif method == "profile":
         ends[positions] = [profile_interval(inference, i, critical) for i in positions]
     elif doubtful and alpha == 0.05 and set(doubtful) <= set(positions):
         ends[doubtful] = _profile_limits(inference)

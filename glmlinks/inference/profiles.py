@@ -11,6 +11,7 @@ from scipy import optimize
 
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.maxima import distinct
+from glmlinks.fitting.parameters import Restriction
 from glmlinks.fitting.search import Controls, Peak
 from glmlinks.inference.fitted import Inference, remembered
 from glmlinks.numerics import Array
@@ -59,7 +60,8 @@ def drop(inference: Inference, found: Maximum) -> float:
 
 def require_profile(inference: Inference, what: str) -> None:
     """Refuse `what`, which rests on restricted fits, where those would mislead."""
-    inference.require_likelihood(what)
+    if not inference.covariance.allows_dependence:  # or else its design effects adjust it
+        inference.require_likelihood(what)
     if inference.fit.drift is not None:
         raise ValueError(
             f"A {what} would take the link's estimated shape as known. Use Wald tests and "
@@ -73,6 +75,8 @@ def profile_interval(inference: Inference, position: int, critical: float) -> li
     fit, objective = inference.fit, inference.fit.estimator.objective(inference.fit.problem)
     row, basis = np.eye(len(fit.theta))[[position]], fit.parameters.basis[position]
     (low, high), limit = fit.parameters.edges[:, position], fit.limits[position]
+    if inference.covariance.allows_dependence:
+        critical *= np.sqrt(inference.design_effects(Restriction.of_zeros("", row))[0])
     if np.isnan(limit):
         return [-np.inf, np.inf]
     latest: Array | None = None

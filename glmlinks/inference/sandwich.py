@@ -7,10 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import linalg
 
-from glmlinks.data.sample import Sample, weigh
+from glmlinks.data.sample import Sample, level_keys, weigh
 from glmlinks.fitting.problem import Kernel, Problem
 from glmlinks.numerics import Array
 from glmlinks.numerics.jet import Jet
@@ -39,7 +38,7 @@ def unit_products(
             scores = hat.adjusted_scores(power)
         frequency, scaled = block.unit_frequency, weigh(block.per_unit(block.sampling), scores.T)
         scaled = scaled if frequency is None else scaled * np.sqrt(frequency)
-        return gram(scaled.T), weigh(frequency, _informative(block)).sum()
+        return gram(scaled.T), weigh(frequency, informative(block)).sum()
 
     return problem.sample.sum(products, units=True)
 
@@ -49,8 +48,8 @@ def cluster_products(problem: Problem, theta: Array) -> tuple[Array, int]:
     kernel = problem.kernel
     return problem.sample.reduce_sums_by(
         "cluster",
-        lambda block: np.column_stack(
-            [kernel.scores(block, theta, block.unit_weights), _informative(block)]
+        lambda block, members: np.column_stack(
+            [kernel.summed_scores(block, theta, members), members @ informative(block)]
         ),
         lambda sums: (gram(sums[:, :-1]), int(np.count_nonzero(sums[:, -1]))),
     )
@@ -87,11 +86,11 @@ def within_one_cluster(problem: Problem, theta: Array, root: Array) -> Array:
 def _numbered(power: int, sample: Sample) -> Sample:
     """Weighted by a power of a number between 1 and 2, which the cluster's label fixes."""
     labels = sample.labels["cluster"]
-    numbers = 1 + pd.util.hash_array(labels.categories.astype(str).to_numpy(object)) / 2.0**64
-    return replace(sample, sampling=weigh(sample.sampling, numbers[labels.codes] ** power))
+    numbers = 1 + level_keys(labels) / 2.0**64
+    return replace(sample, sampling=weigh(sample.sampling, (numbers**power)[labels.codes]))
 
 
-def _informative(block: Sample) -> Array:
+def informative(block: Sample) -> Array:
     """1 for each unit with an observed outcome; perfectly predicted ones have none."""
     seen = sum(block.trials(j) for j in range(len(block.successes)))
     seen = seen if block.unit_starts is None else np.add.reduceat(seen, block.unit_starts)

@@ -163,6 +163,7 @@ def odds_ratios(inference: Inference, alpha: float) -> Estimates:
         family.odds_ratio_meaning,
         "Tests are of a ratio of 1; intervals are made on the log scale.",
     ]
+    notes += inference.percentiles.notes if inference.percentiles else []
     notes += limits.notes(inference) + inference.delta.notes[1:]
     if frame["contrast"].any():
         notes.append(
@@ -172,7 +173,14 @@ def odds_ratios(inference: Inference, alpha: float) -> Estimates:
     frame = frame if len(spec.outcomes) > 1 else frame.drop(columns="outcome")
     statistic = inference.delta.statistic
     return Estimates(
-        frame, numbers, "Odds ratios", notes, statistic=statistic, null=1.0, alpha=alpha
+        frame,
+        numbers,
+        "Odds ratios",
+        notes,
+        statistic=statistic,
+        null=1.0,
+        alpha=alpha,
+        complete_df=inference.complete_df,
     )
 
 
@@ -207,7 +215,7 @@ def _notes(inference: Inference) -> list[str]:
             f"{fit.parameters.names[i]} = {fit.params[i]:g} is on the boundary of its range, so "
             "it has no standard error."
         )
-    notes += limits.notes(inference)
+    notes += limits.notes(inference) + inference.covariance.notes(inference.errors)
     if "blind" in inference.errors:
         notes.append(BLIND_NOTE)
     if fit.rivals is not None:

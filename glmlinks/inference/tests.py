@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from glmlinks.data.messages import suggestion, warn
 from glmlinks.data.sample import Sample
 from glmlinks.data.sources import read_matrix
 from glmlinks.fitting.parameters import Parameters, Restriction, by_label
+from glmlinks.fitting.problem import Problem
 from glmlinks.fitting.separation import SeparationWarning
 from glmlinks.inference.fitted import BLIND_NOTE, Inference
 from glmlinks.inference.hypotheses import HypothesisTest
@@ -41,9 +42,11 @@ def wald(inference: Inference, restriction: Restriction) -> HypothesisTest:
         loadings = inference.loadings(part.matrix, is_unbounded=not is_edge)
         return _quadratic_form(gaps, loadings, part.matrix @ fit.parameters.basis)
 
-    df, name = np.inf if is_edge else inference.df, f"Wald test of {restriction.name}"
+    name, size = f"Wald test of {restriction.name}", len(restriction.matrix)
     value = _beyond_the_given(statistic, restriction)
-    return HypothesisTest.of(name, value, len(restriction.matrix), df, on_boundary=is_edge)
+    if is_edge:
+        return HypothesisTest.of(name, value, size, on_boundary=True)
+    return inference.joint_test(name, value, size)
 
 
 @serial_blas
@@ -55,15 +58,68 @@ def likelihood_ratio(inference: Inference, restriction: Restriction) -> Hypothes
         return drop(inference, restricted_maximum(inference.fit, part.matrix, part.values))
 
     kind = "Penalised LR" if inference.fit.estimator.is_penalised else "LR"
+    value = _beyond_the_given(statistic, restriction)
+    return of_ratio(inference, f"{kind} test of {restriction.name}", value, restriction)
+
+
+def of_ratio(
+    inference: Inference, name: str, statistic: float, restriction: Restriction
+) -> HypothesisTest:
+    """The test of a likelihood ratio; with Rao and Scott's adjustment, if rows are dependent."""
+    size, is_edge = len(restriction.matrix), restriction.on_boundary
+    if inference.covariance.allows_dependence and size:
+        effects = inference.design_effects(restriction)
+        mean = effects.mean()
+        note = (
+            f"Rao and Scott's adjustment, for a mean design effect of {_relative(inference, mean)}."
+        )
+        ratios = 1.0, float(np.mean((effects / mean) ** 2))
+        return HypothesisTest.of(
+            f"Adjusted {name}",
+            statistic / mean,
+            size,
+            inference.df,
+            notes=[note],
+            moment_ratios=ratios,
+        )
     note = "This test trusts the likelihood. Wald and score tests use the sandwich."
+    notes = [note] if inference.covariance.is_sandwich else []
     return HypothesisTest.of(
-        f"{kind} test of {restriction.name}",
-        _beyond_the_given(statistic, restriction),
-        len(restriction.matrix),
-        inference.lr_df,
-        on_boundary=restriction.on_boundary,
-        notes=[note] if inference.covariance.is_sandwich else [],
+        name, statistic, size, inference.lr_df, on_boundary=is_edge, notes=notes
     )
+
+
+def _relative(inference: Inference, effect: float) -> str:
+    """A design effect without the unit of the sampling weights."""
+    return f"{effect * inference.totals['trials'] / inference.totals['weight']:.2f}"
+
+
+class Restricted(NamedTuple):
+    """The restricted maximum, with the derivatives there of the model that is not restricted."""
+
+    problem: Problem
+    theta: Array
+    gradient: Array
+    bread: Array
+    free: Array
+    notes: list[str]
+
+    @classmethod
+    def of(cls, inference: Inference, null: Restriction, observed: bool = True) -> Restricted:
+        """`bread` is the inverse of the observed, or else the expected, information."""
+        fit, whole, notes = inference.fit, null.with_given(), []
+        if null.on_boundary or fit.estimator.is_penalised:
+            raise ValueError("There is no score test on a boundary or with a penalty. Use lr_test.")
+        theta = restricted_maximum(fit, whole.matrix, whole.values).point
+        problem = fit.problem.at_limit(()) if fit.sides(whole.matrix).any() else fit.problem
+        basis, given = fit.parameters.basis, null.given
+        free = problem.free if given is None else problem.holding(given @ basis).free
+        _, gradient, hessian = problem(theta, 2)
+        bread = inverse_within(-hessian if observed else problem.information(theta), free)
+        if np.isnan(bread).any():
+            bread = inverse_within(unit_products(problem, theta)[0], free)
+            notes = ["The Hessian is indefinite under the null, so score products replace it."]
+        return cls(problem, theta, gradient, bread, free, notes)
 
 
 @serial_blas
@@ -71,36 +127,36 @@ def score(
     inference: Inference, restriction: Restriction, observed: bool | None = None
 ) -> HypothesisTest:
     """The score test: the Wald test of one Newton step from the restricted maximum."""
-    fit, covariance, whole = inference.fit, inference.covariance, restriction.with_given()
-    if restriction.on_boundary or fit.estimator.is_penalised:
-        raise ValueError("There is no score test on a boundary or with a penalty. Use lr_test.")
-    theta, notes = restricted_maximum(fit, whole.matrix, whole.values).point, []
-    problem = fit.problem.at_limit(()) if fit.sides(whole.matrix).any() else fit.problem
-    basis, given = fit.parameters.basis, restriction.given
-    free = problem.free if given is None else problem.holding(given @ basis).free
-    _, gradient, hessian = problem(theta, 2)
-    observed = covariance.information == "observed" if observed is None else observed
-    bread = inverse_within(-hessian if observed else problem.information(theta), free)
-    if np.isnan(bread).any():
-        bread = inverse_within(unit_products(problem, theta)[0], free)
-        notes = ["The Hessian is indefinite under the null, so score products replace it."]
-    variance, _ = covariance.around(problem, theta, bread, free)
+    covariance = inference.covariance
+    observed = not covariance.uses_expected(inference.fit) if observed is None else observed
+    at = Restricted.of(inference, restriction, observed)
+    if covariance.is_resampled:
+        variance = inference.errors["matrix"]
+    else:
+        variance = covariance.around(at.problem, at.theta, at.bread, at.free)["matrix"]
     variance = variance if covariance.is_sandwich else variance * inference.scale
-    rows = restriction.matrix @ basis
-    statistic = _quadratic_form(rows @ bread @ gradient, rows @ square_root(variance), rows)
-    if "blind" in inference.errors and np.isnan(inference.delta.loadings(restriction.matrix)).any():
+    rows, notes = restriction.matrix @ inference.fit.parameters.basis, at.notes
+    statistic = _quadratic_form(rows @ at.bread @ at.gradient, rows @ square_root(variance), rows)
+    if is_blind(inference, restriction):
         statistic, notes = np.nan, [BLIND_NOTE]
     name = f"Score test of {restriction.name}"
-    return HypothesisTest.of(name, statistic, len(rows), inference.df, notes=notes)
+    return inference.joint_test(name, statistic, len(rows), notes=notes)
+
+
+def is_blind(inference: Inference, restriction: Restriction) -> bool:
+    """Whether a restriction rests on what the covariance cannot see."""
+    has_blind = "blind" in inference.errors
+    return has_blind and bool(np.isnan(inference.delta.loadings(restriction.matrix)).any())
 
 
 def overall(inference: Inference) -> HypothesisTest:
     """The likelihood-ratio test of no slopes."""
     if inference.fit.estimator.is_penalised:
         return likelihood_ratio(inference, no_slopes(inference))
-    inference.require_likelihood("likelihood-ratio test")
+    if not inference.covariance.allows_dependence:
+        inference.require_likelihood("likelihood-ratio test")
     statistic = 2 * (inference.loglike - inference.null_loglike) / inference.scale
-    return HypothesisTest.of("LR test of no slopes", statistic, inference.df_model, inference.lr_df)
+    return of_ratio(inference, "LR test of no slopes", statistic, no_slopes(inference))
 
 
 def no_slopes(inference: Inference) -> Restriction:
@@ -176,6 +232,9 @@ def all_rows(
     elif np.isnan(statistic):
         warn("The covariance of the tested combinations is singular or undefined.", RuntimeWarning)
     if inference.covariance.use_t if use_f is None else use_f:
+        if inference.covariance.adjusts_wald and inference.covariance.use_t:
+            test = inference.joint_test("", statistic, df)
+            return ContrastResults(F=test.statistic, df_denom=test.df_denom, df_num=df)
         return ContrastResults(F=statistic / df, df_denom=_df_denom(inference), df_num=df)
     return ContrastResults(
         chi2=statistic, df_denom=df, statistic=statistic, distribution="chi2", distargs=(df,)
@@ -217,7 +276,7 @@ def by_term(
     columns = ["statistic", "pvalue", "df_constraint"]
     table = pd.DataFrame([tuple(result) for result in tests], list(tested), columns)
     if is_f := any(result.df_denom < np.inf for result in tests):
-        table["df_denom"] = tests[0].df_denom
+        table["df_denom"] = [result.df_denom for result in tests]
     return WaldTestResults(None, "F" if is_f else "chi2", None, table=table)
 
 

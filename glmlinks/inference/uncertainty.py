@@ -44,7 +44,7 @@ LOG = Scale(np.exp, np.exp)
 
 
 class Uncertainty(Protocol):
-    """The delta method, or a posterior's draws."""
+    """The delta method, or the draws of a bootstrap or a posterior."""
 
     @property
     def params(self) -> Array:
@@ -61,6 +61,10 @@ class Uncertainty(Protocol):
     @property
     def notes(self) -> list[str]:
         """What a table should say of its errors."""
+
+    @property
+    def complete_df(self) -> float | None:
+        """The degrees of freedom that pooling starts from; None if it cannot be pooled."""
 
     def summarize(self, values: Array, jacobian: Array | None, scale: Scale, alpha: float) -> Array:
         """A row of `COLUMNS` for each entry along the last axis of `values`."""
@@ -80,6 +84,7 @@ class DeltaMethod:
     notes : list of str
     blind : ndarray or None
         A root of the model-based covariance within the directions that a sandwich cannot see.
+    complete_df : float
     """
 
     params: Array
@@ -87,6 +92,7 @@ class DeltaMethod:
     df: float
     notes: list[str]
     blind: Array | None = None
+    complete_df: float = np.inf
     order = 1
 
     @property
@@ -123,6 +129,39 @@ class DeltaMethod:
         margin = critical_value(alpha, self.df) * spread
         ends = scale.back(values - margin), scale.back(values + margin)
         return np.array([estimate, error, statistic, two_sided(statistic, self.df), *ends]).T
+
+
+@dataclass(frozen=True, eq=False)
+class Percentiles:
+    """The bootstrap. The first row of `params` is the estimate, and the others its replicates."""
+
+    params: Array
+    df: float
+    notes: list[str]
+    complete_df: float
+    order = 0
+
+    @property
+    def statistic(self) -> str:
+        """The name of the test statistic."""
+        return "z" if self.df == np.inf else "t"
+
+    @np.errstate(all="ignore")
+    def summarize(self, values: Array, jacobian: Array | None, scale: Scale, alpha: float) -> Array:
+        """The estimate, the spread of the replicates, its test, and their percentiles."""
+        estimate, draws = scale.back(values[0]), scale.back(values[1:])
+        # A ratio's spread is that of its logarithm, since it need not have a variance itself.
+        spread = (values[1:] if scale.tests_here else draws).std(axis=0, ddof=1)
+        spread[np.ptp(values, axis=0) == 0] = np.nan
+        statistic = (values[0] if scale.tests_here else estimate) / spread
+        error = scale.slope(values[0]) * spread if scale.tests_here else spread
+        ends = percentile_ends(draws, alpha)
+        return np.array([estimate, error, statistic, two_sided(statistic, self.df), *ends]).T
+
+
+def percentile_ends(draws: Array, alpha: float) -> Array:
+    """Of 999 draws, the 25th and the 975th for an `alpha` of 0.05."""
+    return np.quantile(draws, [alpha / 2, 1 - alpha / 2], axis=0, method="weibull")
 
 
 def critical_value(alpha: float, df: float = np.inf) -> float:

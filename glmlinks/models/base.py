@@ -26,6 +26,7 @@ from glmlinks.fitting.fit import Estimator, Fit
 from glmlinks.fitting.problem import Problem
 from glmlinks.fitting.search import Controls
 from glmlinks.inference import covariance
+from glmlinks.inference.choice import choose
 from glmlinks.inference.fitted import Inference
 from glmlinks.links import Link, resolve
 from glmlinks.numerics import Array
@@ -135,10 +136,13 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
         start_params : array_like, optional
             Climb from here, and look for no other maximum.
         cov_type : str, optional
-            "nonrobust"; "HC0" to "HC3"; "robust", which is HC0 times n / (n - 1); or "cluster".
-            By default "nonrobust", or "robust" under sampling weights.
+            "nonrobust"; "HC0" to "HC3"; "robust", which is HC0 times n / (n - 1); "cluster",
+            which is Stata's "CR1" with many clusters and the jackknife "CR3" with few; or
+            "bootstrap". By default "nonrobust", "robust" under sampling weights, and the design's
+            own in a survey.
         cov_kwds : dict, optional
-            For "cluster", ``{"groups": "state"}``. Rows that lack a label are dropped.
+            For clusters, ``{"groups": "state"}``, or a list for several ways. Rows that lack a
+            label are dropped. "bootstrap" takes ``groups``, ``reps``, ``seed`` and ``progress``.
         information : {"observed", "expected"}
             "expected" gives R's standard errors.
         scale : "X2" or float, optional
@@ -252,14 +256,7 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
         scale: Any,
         use_t: bool | None,
     ) -> ResultsType:
-        is_linear = self.family.is_least_squares
-        if cov_type is None:
-            is_weighted = "sampling_weights" in self.spec.option_columns
-            cov_type = "robust" if is_weighted else "HC1" if is_linear else "nonrobust"
-        use_t = is_linear or str(scale).upper() == "X2" if use_t is None else bool(use_t)
-        chosen, dataset = covariance.choose(
-            self.problem, cov_type, cov_kwds, information, scale, use_t
-        )
+        chosen, dataset = choose(self.problem, cov_type, cov_kwds, information, scale, use_t)
         model = self if dataset is self.dataset else self.clone(dataset)
         return self.results_class.of(model, estimator.fit(model.problem, controls), chosen)
 

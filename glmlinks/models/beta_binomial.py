@@ -82,6 +82,8 @@ class BetaBinomialModel(Model[Results], stored_as="beta-binomial"):
     ----------
     endog, exog, link, trials, offset, freq_weights, sampling_weights, subset, missing, success
         As for `BinomialModel`. Some rows must have more than one trial.
+    strata, psu, fpc, replicate_weights, replicate_scale
+        A survey's design, as for `BinomialModel`.
 
     See Also
     --------
@@ -110,6 +112,11 @@ class BetaBinomialModel(Model[Results], stored_as="beta-binomial"):
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        strata: Any = None,
+        psu: Any = None,
+        fpc: Any = None,
+        replicate_weights: Any = None,
+        replicate_scale: float | None = None,
         missing: str = "drop",
         success: Any = None,
         subset: Any = None,
@@ -136,6 +143,11 @@ class BetaBinomialModel(Model[Results], stored_as="beta-binomial"):
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        strata: Any = None,
+        psu: Any = None,
+        fpc: Any = None,
+        replicate_weights: Any = None,
+        replicate_scale: float | None = None,
         missing: str = "drop",
         success: Any = None,
         eval_env: Any = None,
@@ -149,5 +161,7 @@ class BetaBinomialModel(Model[Results], stored_as="beta-binomial"):
             As in `Model.from_formula`.
         link, trials, offset, freq_weights, sampling_weights, missing, success
             As for `BetaBinomialModel`.
+        strata, psu, fpc, replicate_weights, replicate_scale
+            A survey's design, as for `BinomialModel`.
         """
         return super().from_formula(**passed_on(locals()))

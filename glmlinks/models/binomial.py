@@ -44,6 +44,15 @@ class BinomialModel(Model[Results], stored_as="binomial"):
         How often each row is repeated.
     sampling_weights : array_like or str, optional
         Inverse probabilities of selection. Errors are then robust, and there is no AIC.
+    strata, psu : array_like or str, optional
+        A survey's strata, and its primary sampling units within them. Give the whole sample, and
+        select with `subset`.
+    fpc : array_like or str, optional
+        The population's number of PSUs in the row's stratum, or the share of them that was drawn.
+    replicate_weights : list of str or array_like, optional
+        In place of those three: the columns of complete weights for each replicate.
+    replicate_scale : float, optional
+        What multiplies the sum of the replicates' squared deviations from the estimate.
     subset : array_like or str, optional
         The rows to use: truth values, a column of them, or index labels.
     missing : {"drop", "raise"}
@@ -81,6 +90,11 @@ class BinomialModel(Model[Results], stored_as="binomial"):
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        strata: Any = None,
+        psu: Any = None,
+        fpc: Any = None,
+        replicate_weights: Any = None,
+        replicate_scale: float | None = None,
         missing: str = "drop",
         success: Any = None,
         subset: Any = None,
@@ -102,6 +116,11 @@ class BinomialModel(Model[Results], stored_as="binomial"):
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        strata: Any = None,
+        psu: Any = None,
+        fpc: Any = None,
+        replicate_weights: Any = None,
+        replicate_scale: float | None = None,
         missing: str = "drop",
         success: Any = None,
         eval_env: Any = None,
@@ -115,6 +134,8 @@ class BinomialModel(Model[Results], stored_as="binomial"):
             As in `Model.from_formula`.
         link, trials, offset, freq_weights, sampling_weights, missing, success
             As for `BinomialModel`.
+        strata, psu, fpc, replicate_weights, replicate_scale
+            A survey's design, as for `BinomialModel`.
         """
         return super().from_formula(**passed_on(locals()))
 
@@ -128,6 +149,11 @@ def logit(
     offset: Any = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
+    strata: Any = None,
+    psu: Any = None,
+    fpc: Any = None,
+    replicate_weights: Any = None,
+    replicate_scale: float | None = None,
     missing: str = "drop",
     success: Any = None,
     eval_env: Any = None,
@@ -141,6 +167,8 @@ def logit(
         As in `Model.from_formula`.
     trials, offset, freq_weights, sampling_weights, missing, success
         As for `BinomialModel`.
+    strata, psu, fpc, replicate_weights, replicate_scale
+        A survey's design, as for `BinomialModel`.
 
     Returns
     -------
@@ -167,6 +195,11 @@ def probit(
     offset: Any = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
+    strata: Any = None,
+    psu: Any = None,
+    fpc: Any = None,
+    replicate_weights: Any = None,
+    replicate_scale: float | None = None,
     missing: str = "drop",
     success: Any = None,
     eval_env: Any = None,
@@ -180,6 +213,8 @@ def probit(
         As in `Model.from_formula`.
     trials, offset, freq_weights, sampling_weights, missing, success
         As for `BinomialModel`.
+    strata, psu, fpc, replicate_weights, replicate_scale
+        A survey's design, as for `BinomialModel`.
 
     Returns
     -------

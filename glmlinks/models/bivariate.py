@@ -269,6 +269,8 @@ class BivariateModel(Model[Results], stored_as="bivariate"):
         write it as the outcome of both formulas.
     offset, freq_weights, sampling_weights, subset, missing, success
         As for `BinomialModel`. ``offset`` and ``success`` also take a dict keyed by outcome.
+    strata, psu, fpc, replicate_weights, replicate_scale
+        A survey's design, as for `BinomialModel`.
 
     See Also
     --------
@@ -299,6 +301,11 @@ class BivariateModel(Model[Results], stored_as="bivariate"):
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        strata: Any = None,
+        psu: Any = None,
+        fpc: Any = None,
+        replicate_weights: Any = None,
+        replicate_scale: float | None = None,
         missing: str = "drop",
         success: Any = None,
         subset: Any = None,
@@ -336,6 +343,11 @@ class BivariateModel(Model[Results], stored_as="bivariate"):
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        strata: Any = None,
+        psu: Any = None,
+        fpc: Any = None,
+        replicate_weights: Any = None,
+        replicate_scale: float | None = None,
         missing: str = "drop",
         success: Any = None,
         eval_env: Any = None,
@@ -349,6 +361,8 @@ class BivariateModel(Model[Results], stored_as="bivariate"):
             As in `Model.from_formula`.
         link, copula, observed, offset, freq_weights, sampling_weights, missing, success
             As for `BivariateModel`.
+        strata, psu, fpc, replicate_weights, replicate_scale
+            A survey's design, as for `BinomialModel`.
         """
         return super().from_formula(**passed_on(locals()))
 
@@ -369,6 +383,11 @@ def biprobit(
     offset: Any = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
+    strata: Any = None,
+    psu: Any = None,
+    fpc: Any = None,
+    replicate_weights: Any = None,
+    replicate_scale: float | None = None,
     missing: str = "drop",
     success: Any = None,
     eval_env: Any = None,
@@ -382,6 +401,8 @@ def biprobit(
         As in `Model.from_formula`.
     link, copula, observed, offset, freq_weights, sampling_weights, missing, success
         As for `BivariateModel`.
+    strata, psu, fpc, replicate_weights, replicate_scale
+        A survey's design, as for `BinomialModel`.
 
     Returns
     -------

@@ -101,6 +101,8 @@ class HeteroskedasticModel(Model[Results], stored_as="heteroskedastic"):
         The same as a matrix, for a model built from arrays.
     trials, offset, freq_weights, sampling_weights, subset, missing, success
         As for `BinomialModel`. An offset is part of x'b.
+    strata, psu, fpc, replicate_weights, replicate_scale
+        A survey's design, as for `BinomialModel`.
 
     See Also
     --------
@@ -134,6 +136,11 @@ class HeteroskedasticModel(Model[Results], stored_as="heteroskedastic"):
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        strata: Any = None,
+        psu: Any = None,
+        fpc: Any = None,
+        replicate_weights: Any = None,
+        replicate_scale: float | None = None,
         missing: str = "drop",
         success: Any = None,
         subset: Any = None,
@@ -165,6 +172,11 @@ class HeteroskedasticModel(Model[Results], stored_as="heteroskedastic"):
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        strata: Any = None,
+        psu: Any = None,
+        fpc: Any = None,
+        replicate_weights: Any = None,
+        replicate_scale: float | None = None,
         missing: str = "drop",
         success: Any = None,
         eval_env: Any = None,
@@ -178,5 +190,7 @@ class HeteroskedasticModel(Model[Results], stored_as="heteroskedastic"):
             As in `Model.from_formula`.
         link, scale_formula, trials, offset, freq_weights, sampling_weights, missing, success
             As for `HeteroskedasticModel`.
+        strata, psu, fpc, replicate_weights, replicate_scale
+            A survey's design, as for `BinomialModel`.
         """
         return super().from_formula(**passed_on(locals()))

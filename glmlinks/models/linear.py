@@ -15,7 +15,7 @@ from glmlinks.effects.predictor import Indices, Predictor, Target
 from glmlinks.fitting.estimators import unpenalised
 from glmlinks.fitting.family import Family
 from glmlinks.inference import tests
-from glmlinks.inference.covariance import Clustered
+from glmlinks.inference.clusters import Clustered
 from glmlinks.inference.fitted import Inference, remembered
 from glmlinks.models.base import Model, dataset_of, passed_on
 from glmlinks.numerics import Array
@@ -74,7 +74,8 @@ class LinearInference(Inference):
     @property
     def variance_factor(self) -> float:
         """For clusters, the further correction that Stata and statsmodels have for OLS."""
-        corrects = isinstance(self.covariance, Clustered) and self.covariance.corrects
+        own = self.covariance
+        corrects = isinstance(own, Clustered) and own.corrects and not own.is_jackknife
         return (self.nobs - 1) / self.df_resid if corrects else 1.0
 
     @property
@@ -185,6 +186,8 @@ class LinearProbabilityModel(Model[LinearResults], stored_as="linear"):
     ----------
     endog, exog, trials, offset, freq_weights, sampling_weights, subset, missing, success
         As for `BinomialModel`.
+    strata, psu, fpc, replicate_weights, replicate_scale
+        A survey's design, as for `BinomialModel`.
 
     See Also
     --------
@@ -213,6 +216,11 @@ class LinearProbabilityModel(Model[LinearResults], stored_as="linear"):
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        strata: Any = None,
+        psu: Any = None,
+        fpc: Any = None,
+        replicate_weights: Any = None,
+        replicate_scale: float | None = None,
         missing: str = "drop",
         success: Any = None,
         subset: Any = None,
@@ -233,6 +241,11 @@ class LinearProbabilityModel(Model[LinearResults], stored_as="linear"):
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        strata: Any = None,
+        psu: Any = None,
+        fpc: Any = None,
+        replicate_weights: Any = None,
+        replicate_scale: float | None = None,
         missing: str = "drop",
         success: Any = None,
         eval_env: Any = None,
@@ -246,6 +259,8 @@ class LinearProbabilityModel(Model[LinearResults], stored_as="linear"):
             As in `Model.from_formula`.
         trials, offset, freq_weights, sampling_weights, missing, success
             As for `LinearProbabilityModel`.
+        strata, psu, fpc, replicate_weights, replicate_scale
+            A survey's design, as for `BinomialModel`.
         """
         return super().from_formula(**passed_on(locals()))
 

@@ -58,6 +58,8 @@ class MultivariateProbit(Model[MultivariateResults], stored_as="multivariate"):
         Scrambles the points. Results are the same in every run with the same seed.
     offset, freq_weights, sampling_weights, subset, missing, success
         As for `BivariateModel`.
+    strata, psu, fpc, replicate_weights, replicate_scale
+        A survey's design, as for `BinomialModel`.
 
     See Also
     --------
@@ -92,6 +94,11 @@ class MultivariateProbit(Model[MultivariateResults], stored_as="multivariate"):
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        strata: Any = None,
+        psu: Any = None,
+        fpc: Any = None,
+        replicate_weights: Any = None,
+        replicate_scale: float | None = None,
         missing: str = "drop",
         success: Any = None,
         subset: Any = None,
@@ -137,6 +144,11 @@ class MultivariateProbit(Model[MultivariateResults], stored_as="multivariate"):
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        strata: Any = None,
+        psu: Any = None,
+        fpc: Any = None,
+        replicate_weights: Any = None,
+        replicate_scale: float | None = None,
         missing: str = "drop",
         success: Any = None,
         eval_env: Any = None,
@@ -152,6 +164,8 @@ class MultivariateProbit(Model[MultivariateResults], stored_as="multivariate"):
             As for `MultivariateProbit`.
         offset, freq_weights, sampling_weights, missing, success
             Likewise.
+        strata, psu, fpc, replicate_weights, replicate_scale
+            A survey's design, as for `BinomialModel`.
         """
         return super().from_formula(**passed_on(locals()))
 

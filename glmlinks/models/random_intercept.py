@@ -63,6 +63,8 @@ class RandomInterceptModel(Model[RandomInterceptResults], stored_as="random-inte
     trials, offset, freq_weights, sampling_weights, subset, missing, success
         As for `BinomialModel`. A frequency weight repeats its row within its group; sampling
         weights must be constant within groups.
+    strata, psu, fpc, replicate_weights, replicate_scale
+        A survey's design, as for `BinomialModel`.
 
     See Also
     --------
@@ -95,6 +97,11 @@ class RandomInterceptModel(Model[RandomInterceptResults], stored_as="random-inte
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        strata: Any = None,
+        psu: Any = None,
+        fpc: Any = None,
+        replicate_weights: Any = None,
+        replicate_scale: float | None = None,
         missing: str = "drop",
         success: Any = None,
         subset: Any = None,
@@ -124,6 +131,11 @@ class RandomInterceptModel(Model[RandomInterceptResults], stored_as="random-inte
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
+        strata: Any = None,
+        psu: Any = None,
+        fpc: Any = None,
+        replicate_weights: Any = None,
+        replicate_scale: float | None = None,
         missing: str = "drop",
         success: Any = None,
         eval_env: Any = None,
@@ -137,6 +149,8 @@ class RandomInterceptModel(Model[RandomInterceptResults], stored_as="random-inte
             As in `Model.from_formula`.
         groups, link, trials, points, offset, freq_weights, sampling_weights, missing, success
             As for `RandomInterceptModel`.
+        strata, psu, fpc, replicate_weights, replicate_scale
+            A survey's design, as for `BinomialModel`.
         """
         return super().from_formula(**passed_on(locals()))
 

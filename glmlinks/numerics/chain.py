@@ -80,6 +80,17 @@ class Chain:
                 total[positions] += matrix.T * slope
         return total.T
 
+    def summed_jacobian(self, jet: Jet, weights: Array | None, members: Any) -> Array:
+        """``members @`` the weighted `jacobian`. Each column of that CSC matrix has a single 1."""
+        total, scaled = np.zeros((members.shape[0], self.params.shape[-1])), members.copy()
+        for key, slope in jet.first.items():
+            scaled.data = np.ascontiguousarray(_weighted(slope, jet, weights), dtype=float)
+            for matrix, positions in self.pieces[key]:
+                total[:, positions] += scaled @ np.broadcast_to(
+                    matrix, (members.shape[1], matrix.shape[1])
+                )
+        return total
+
 
 def _weighted(derivative: Numeric, jet: Jet, weights: Array | None) -> Array:
     if np.shape(derivative) != np.shape(jet.value):

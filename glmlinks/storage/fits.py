@@ -10,7 +10,9 @@ from glmlinks.data.dataset import Dataset
 from glmlinks.fitting.estimators import PENALISED, Ridge, unpenalised
 from glmlinks.fitting.fit import Approximation, Fit, LinkShape
 from glmlinks.fitting.problem import Problem
-from glmlinks.inference.covariance import Clustered, Covariance, Sandwich
+from glmlinks.inference.choice import COVARIANCES
+from glmlinks.inference.clusters import Grouping
+from glmlinks.inference.covariance import Covariance
 from glmlinks.inference.fitted import Inference
 from glmlinks.numerics.newton import Status
 
@@ -26,6 +28,12 @@ _STATUSES = {
     "sigma tends": Status.UNBOUNDED,
     "": Status.CONVERGED,
 }
+#: The fields of covariances that are stored, each under its own name.
+_SETTINGS = (
+    *("cov_type", "information", "scale", "use_t"),
+    *("corrects", "is_jackknife", "effective"),
+    *("reps", "seed", "progress", "in_survey"),
+)
 
 
 def stored(inference: Inference) -> dict[str, Any]:
@@ -41,19 +49,10 @@ def stored(inference: Inference) -> dict[str, Any]:
         "separation": fit.cones,
         "details": _details(fit),
     }
-    settings = {
-        "cov_type": covariance.cov_type,
-        "information": covariance.information,
-        "scale": covariance.scale,
-        "use_t": covariance.use_t,
-        "profiles": inference.profiles,
-    }
-    if isinstance(covariance, Clustered):
-        settings |= {
-            "corrects": covariance.corrects,
-            "clusters": covariance.column,
-            "labels": covariance.labels,
-        }
+    settings = {key: getattr(covariance, key) for key in _SETTINGS if hasattr(covariance, key)}
+    settings["profiles"] = inference.profiles
+    if ways := getattr(covariance, "ways", ()):
+        settings["clusters"], settings["labels"] = map(list, zip(*ways, strict=True))
     return {"estimate": estimate, "settings": settings, "record": inference.record}
 
 
@@ -108,10 +107,11 @@ def _details(fit: Fit) -> dict[str, Any]:
 
 
 def _covariance(settings: dict[str, Any], dataset: Dataset) -> Covariance:
-    options = settings["cov_type"], settings["information"], settings["scale"], settings["use_t"]
-    if settings["cov_type"] != "cluster":
-        return (Covariance if settings["cov_type"] == "nonrobust" else Sandwich)(*options)
-    labels = settings.get("labels")
-    if labels is None and dataset.rows is not None:
-        labels = dataset.rows.labels["cluster"]  # format 1 stored them among the rows
-    return Clustered(*options, settings["corrects"], settings.get("clusters", ""), labels)
+    kind = COVARIANCES[settings["cov_type"]][0]
+    own = {key: settings[key] for key in _SETTINGS if key in settings and hasattr(kind, key)}
+    if isinstance(columns := settings.get("clusters"), list):
+        own["ways"] = tuple(map(Grouping, columns, settings.get("labels", [None] * len(columns))))
+    elif settings["cov_type"] == "cluster":  # format 1 had one way, with its labels among the rows
+        labels = None if dataset.rows is None else dataset.rows.labels["cluster"]
+        own["ways"] = (Grouping(columns or "", labels),)
+    return kind(**own)

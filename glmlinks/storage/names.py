@@ -13,6 +13,7 @@ from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.factors import Factor
 from glmlinks.data.response import Outcome
 from glmlinks.data.specification import Equation, Specification
+from glmlinks.data.survey import SurveyDesign
 from glmlinks.numerics.cone import Cone
 
 FORMAT = 2
@@ -54,8 +55,13 @@ RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
             "option_columns",
             "is_labelled",
             "outcome_levels",
+            "survey",
             observed="observation",
         ),
+    ),
+    "survey": (
+        SurveyDesign,
+        _fields("strata", "psus", "fractions", "replicates", "replicate_scale"),
     ),
     "cone": (Cone, _fields("null", "generators")),
 }
@@ -63,6 +69,7 @@ RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
 #: For each kind of record, the fields that earlier formats lack, with the value that they had.
 ADDED: dict[str, dict[str, Any]] = {
     "expression": {"is_rowwise": True, "keeps_types": False, "witness": None},
+    "specification": {"survey": None},
 }
 
 #: Each link: its class, and the attributes that are its arguments.

@@ -13,6 +13,12 @@ from tests.support import MODELS, build, simulated
 
 FOLDER = Path(__file__).parent
 CLUSTERS = {"cov_type": "cluster", "cov_kwds": {"groups": "cluster"}}
+RESAMPLED = {"groups": "cluster", "reps": 39, "seed": 1}
+REPLICATES = {
+    "sampling_weights": "share",
+    "replicate_weights": ["n", "repeats"],
+    "replicate_scale": 1,
+}
 separated = DATA.assign(y=DATA["y"].mask(DATA["g"] == "c", 1))
 
 
@@ -34,6 +40,10 @@ fits |= {
     "ridge": penalised("ridge", alpha=2),
     "clusters": lambda: build("binary", DATA).fit(**CLUSTERS),
     "few clusters": lambda: build("binary", DATA).fit("cluster", cov_kwds={"groups": "n"}),
+    "two ways": lambda: build("binary", DATA).fit("CR1", cov_kwds={"groups": ["unit", "n"]}),
+    "bootstrap": lambda: build("binary", DATA).fit("bootstrap", cov_kwds=RESAMPLED),
+    "survey": lambda: build("binary", DATA, sampling_weights="share", strata="g", psu="n").fit(),
+    "replicates": lambda: build("binary", DATA, **REPLICATES).fit(),
     "frequency weights": lambda: build("binary", DATA, freq_weights="repeats").fit("HC1"),
     "sampling weights": lambda: build("binary", DATA, sampling_weights="share").fit(),
     "dispersion": lambda: build("counts", DATA).fit(scale="X2", information="expected"),
@@ -47,7 +57,8 @@ fits |= {
         gl.bayes.Prior(stats.norm(0, np.arange(1.0, 5)), stats.gamma(2)),
     ),
 }
-for name in ("binary", "linear", "posterior", "clusters", "firth logit", "separated", "shape"):
+DATA_FREE = ["binary", "linear", "posterior", "firth logit", "separated", "shape"]
+for name in [*DATA_FREE, "clusters", "two ways", "bootstrap", "survey"]:
     fits[f"{name} without rows"] = fits[name]
 
 record = FOLDER / "expected.json"

@@ -216,13 +216,25 @@ def categorical(values: Any) -> pd.Categorical:
     if values.dtype == np.float16:  # pandas has no index of that type
         values = values.astype(float)
     if values.dtype.kind in "biufmM":
-        return pd.Categorical.from_codes(*pd.factorize(values, sort=True), validate=False)
+        return pd.Categorical.from_codes(*ranked(values), validate=False)
     codes, found = pd.factorize(values)
     found = found.tolist()
     order = sorted(range(len(found)), key=lambda i: sort_key(found[i]))
     rank = np.append(np.argsort(order), -1)
     levels = pd.Index([found[i] for i in order], dtype=object)
     return pd.Categorical.from_codes(rank[codes], levels, validate=False)
+
+
+def ranked(values: Array) -> tuple[Array, Array]:
+    """Each value's position among the distinct ones, and those in order."""
+    is_counted = isinstance(values, np.ndarray) and values.dtype.kind == "i" and len(values)
+    if not (is_counted and values.min() >= 0 and values.max() < len(values)):
+        return pd.factorize(values, sort=True)
+    # Small whole numbers need no hashing, which takes three times as long.
+    occurs = np.zeros(int(values.max()) + 1, dtype=bool)
+    occurs[values] = True
+    ranks = np.cumsum(occurs, dtype=np.min_scalar_type(-len(occurs) - 1)) - 1
+    return ranks.take(values), np.flatnonzero(occurs).astype(values.dtype)
 
 
 def sort_key(level: Any) -> tuple[bool, Any]:

@@ -21,10 +21,13 @@ from glmlinks.numerics import Array
 
 @dataclass(frozen=True)
 class Moments:
-    """The rows, and for each column a weighted sum and the round-off that it may have."""
+    """The rows, and for each column a weighted sum and the round-off that it may have.
+
+    A sum's key is the column that gave the weights, and its own column.
+    """
 
     rows: int
-    sums: dict[str, Array]
+    sums: dict[tuple[str, str], Array]
 
     def merge(self, other: Moments) -> Moments:
         """Those of both sets of rows."""
@@ -34,12 +37,13 @@ class Moments:
 
 
 class MeasuredTable(Table):
-    """A partition that sums each column that is read from it. The first is the outcome."""
+    """A partition that sums each column that is read from it. The first is mostly the outcome."""
 
     def __init__(self, data: Any) -> None:
         super().__init__(data)
         self.moments = Moments(len(self), {})
         self._weights: Array | None = None
+        self._first = ""
 
     def column(self, name: str) -> Cleaned:
         """See `Table.column`."""
@@ -47,10 +51,11 @@ class MeasuredTable(Table):
         values = _as_numbers(column)
         if self._weights is None:
             # Weights that follow the outcome show when values have moved between rows.
-            self._weights = 1 + 1 / (np.pi + np.abs(values))
+            self._first, self._weights = name, 1 + 1 / (np.pi + np.abs(values))
         total = values @ self._weights
         typical = np.abs(values[:: len(values) // 64 + 1]).max(initial=0)
-        self.moments.sums[name] = np.array([total, 1e-12 * (abs(total) + len(values) * typical)])
+        slack = 1e-12 * (abs(total) + len(values) * typical)
+        self.moments.sums[self._first, name] = np.array([total, slack])
         return column
 
 
@@ -59,7 +64,7 @@ class Reference:
 
     def __init__(self) -> None:
         self._rows: int | None = None
-        self._sums: dict[str, Array] = {}
+        self._sums: dict[tuple[str, str], Array] = {}
 
     def require_same(self, moments: Moments) -> None:
         """Refuse a pass that read other data."""
@@ -69,9 +74,9 @@ class Reference:
             raise _refusal(f"they had {self._rows:,} rows, and now have {moments.rows:,}")
         self._sums = moments.sums | self._sums
         changed = [
-            name
-            for name, (total, slack) in moments.sums.items()
-            if abs(total - self._sums[name][0]) > slack + self._sums[name][1]
+            key[1]
+            for key, (total, slack) in moments.sums.items()
+            if abs(total - self._sums[key][0]) > slack + self._sums[key][1]
         ]
         if changed:
             raise _refusal(f"the values differ in {listing(changed)}")

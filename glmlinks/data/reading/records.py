@@ -14,7 +14,7 @@ from glmlinks.data.messages import listing
 from glmlinks.data.reading.columns import Cleaned, Column, any_of, numbers
 from glmlinks.numerics import Array
 
-LABEL_OPTIONS = ("groups", "outcome", "cluster")
+LABEL_OPTIONS = ("groups", "outcome", "cluster", "strata", "psu")
 _MISSING = "with missing values"
 
 
@@ -111,6 +111,11 @@ class Records:
         counts = counts * self.options.get("trials", 1.0)
         absent = self.incomplete(variables)
         return counts if absent is None else np.where(absent, 0.0, counts)
+
+
+def replicate_key(number: int) -> str:
+    """The row-wise option that holds one of a survey's replicate weights."""
+    return f"replicate_weights[{number}]"
 
 
 def gather(
