@@ -5,6 +5,7 @@ __version__ = "0.2.0"
 from glmlinks import bayes, datasets, links
 from glmlinks.comparison.criteria import compare, lrtest
 from glmlinks.comparison.links import compare_links
+from glmlinks.comparison.pooling import pool
 from glmlinks.comparison.shape import profile_link
 from glmlinks.fitting.separation import SeparationError, SeparationWarning
 from glmlinks.models.beta_binomial import BetaBinomialModel
@@ -41,6 +42,7 @@ __all__ = [
     "load",
     "logit",
     "lrtest",
+    "pool",
     "probit",
     "profile_link",
     "restore",
