@@ -230,6 +230,35 @@ def intercept_posterior(y, x):
     return ours, {"nutpie": lambda: nutpie(build, ["b", "sigma"])}
 
 
+def from_r(frame, package, code):
+    took, *answer = programs.r(frame, package, code)
+    return took, answer
+
+
+def survey():
+    y, x = binary(1_000_000, 10)
+    psu, weights = np.arange(len(y)) % 400, np.random.default_rng(1).uniform(1, 5, len(y))
+    frame, right = as_frame(y, x, psu=psu, stratum=psu // 4, w=weights)
+    design = {"sampling_weights": "w", "strata": "stratum", "psu": "psu"}
+    code = f"""took <- system.time({{
+      design <- svydesign(~psu, strata = ~stratum, weights = ~w, data = d)
+      m <- svyglm(y ~ {right}, design, family = quasibinomial)
+    }})[[3]]
+    cat("RESULT", took, SE(m), "\\n")"""
+    ours = timed(lambda: gl.logit(f"y ~ {right}", frame, **design).fit().bse.to_numpy())
+    return ours, {"svyglm": lambda: from_r(frame, "survey", code)}
+
+
+def bootstrap():
+    frame, right = as_frame(*binary(5000, 10), id=np.arange(5000) // 50)
+    options = {"cov_type": "bootstrap", "cov_kwds": {"groups": "id", "seed": 1}}
+    code = f"""took <- system.time(
+      v <- vcovBS(glm(y ~ {right}, binomial, d), cluster = ~id, R = 999))[[3]]
+    cat("RESULT", took, sqrt(diag(v)), "\\n")"""
+    ours = timed(lambda: gl.logit(f"y ~ {right}", frame).fit(**options).bse.to_numpy())
+    return ours, {"vcovBS": lambda: from_r(frame, "sandwich", code)}
+
+
 def splits():
     model = gl.logit("type ~ .", gl.datasets.load("pima"))
     y, x = model.endog, model.exog
@@ -285,6 +314,8 @@ WORKLOADS = {
         2,
         0.05,
     ),
+    "survey logit, 1,000,000 x 10, 400 PSUs": (survey, 30, 1e-7),
+    "999 cluster bootstrap refits, 5,000 x 10": (bootstrap, 20, 5e-3),
     "1,000 splits x 4 links, pima": (splits, 10, 0.01),
 }
 
