@@ -11,6 +11,7 @@ from glmlinks.fitting.separation import SeparationError, SeparationWarning
 from glmlinks.models.beta_binomial import BetaBinomialModel
 from glmlinks.models.binomial import BinomialModel, logit, probit
 from glmlinks.models.bivariate import BivariateModel, biprobit
+from glmlinks.models.conditional import ConditionalLogit, clogit
 from glmlinks.models.detection import detect_separation
 from glmlinks.models.heteroskedastic import HeteroskedasticModel
 from glmlinks.models.linear import LinearProbabilityModel
@@ -25,6 +26,7 @@ __all__ = [
     "BetaBinomialModel",
     "BinomialModel",
     "BivariateModel",
+    "ConditionalLogit",
     "HeteroskedasticModel",
     "LinearProbabilityModel",
     "MultivariateProbit",
@@ -34,6 +36,7 @@ __all__ = [
     "SeparationWarning",
     "bayes",
     "biprobit",
+    "clogit",
     "compare",
     "compare_links",
     "datasets",

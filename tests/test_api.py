@@ -9,7 +9,7 @@ import pytest
 
 import glmlinks as gl
 
-MODELS = [getattr(gl, name) for name in gl.__all__ if name.endswith(("Model", "Probit"))]
+MODELS = [getattr(gl, name) for name in gl.__all__ if name.endswith(("Model", "Probit", "Logit"))]
 
 
 def calls():

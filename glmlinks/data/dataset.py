@@ -106,7 +106,8 @@ class Dataset:
             pd.util.hash_array(labels ^ row_keys([won, lost, weights]))
             for won, lost in zip(sample.successes[outcomes], sample.failures, strict=False)
         ]
-        return *overall, int(np.sum(keys))
+        grouping = self.grouping() if self.spec.observation.is_within_groups else 0
+        return *overall, int(np.sum(keys)) ^ grouping
 
     def grouping(self) -> int:
         """A key of which rows make up each unit, whatever the units are called."""
@@ -195,7 +196,9 @@ def conditioned(spec: Specification, sample: Sample) -> tuple[Specification, Sam
         # Equations that share a design share its examination, if they have the same rows.
         is_own = spec.observation.partly_seen or equation.outcome is None
         key = i if is_own else equation.design
-        if key not in examined:
+        if spec.observation.is_within_groups:
+            examined[key] = _examined_within_groups(spec, sample)
+        elif key not in examined:
             examined[key] = examine(equation.design, sample, i, equation.outcome)
         designs.append(examined[key])
     if not all(design.kept.all() for design in designs):
@@ -205,3 +208,10 @@ def conditioned(spec: Specification, sample: Sample) -> tuple[Specification, Sam
         )
     equations = (replace(eq, design=d) for eq, d in zip(spec.equations, designs, strict=True))
     return replace(spec, equations=tuple(equations)), sample
+
+
+def _examined_within_groups(spec: Specification, sample: Sample) -> Design:
+    """The one design, without its intercept. That stays a column of ones until it is examined."""
+    design, contrasts = spec.equations[0].design, spec.observation.contrasts(sample)
+    contrasts.designs[0][:, [part.start for part in design.parts if not part.factors]] = 1.0
+    return examine(design, contrasts, 0, None)

@@ -8,7 +8,9 @@ from typing import Any, ClassVar
 
 from glmlinks.data.reading.records import Records
 from glmlinks.data.response import Outcome
+from glmlinks.data.sample import Sample
 from glmlinks.numerics import Array
+from glmlinks.numerics.cone import Cone
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,15 @@ class Observation:
         other rows, they and their equations may lack values.
     distinct : slice
         The outcomes whose `counts` do not just repeat another's.
+    is_within_groups : bool
+        Whether rows count only by comparison with others of their group. There is then no
+        intercept.
     """
 
     name: ClassVar[str] = "both"
     partly_seen: ClassVar[tuple[int, ...]] = ()
     distinct: ClassVar[slice] = slice(None)
+    is_within_groups: ClassVar[bool] = False
 
     @staticmethod
     def named(name: str) -> Observation:
@@ -53,6 +59,22 @@ class Observation:
     ) -> Records:
         """Without the rows in which an outcome is seen but lacks one of the `needed` columns."""
         return records
+
+    def informative_rows(self, first: Outcome, records: Records) -> Records:
+        """Without the rows that say nothing of the parameters."""
+        return records
+
+    def contrasts(self, sample: Sample) -> Sample:
+        """The sample with only that part of its designs which identifies coefficients."""
+        return sample
+
+    def comparisons(self, sample: Sample, are_all: bool) -> Sample | None:
+        """Other rows than the sample's own by which separation is decided: all, or a fair share."""
+        return None
+
+    def certain(self, cone: Cone, sample: Sample, equation: int) -> Array:
+        """The rows whose outcome is certain in the limit along a separating cone."""
+        return cone.moves(sample.designs[equation])
 
     def counts(self, outcomes: Sequence[Outcome], records: Records) -> list[tuple[Array, Array]]:
         """Each outcome's successes and failures by row; both zero where it is not seen."""

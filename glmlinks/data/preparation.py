@@ -102,7 +102,7 @@ def aliased_columns(spec: Specification) -> list[str]:
         spec.qualified(equation, name)
         for equation in spec.equations
         for part in equation.design.parts
-        if part.factors or equation.outcome is not None
+        if part.factors or not (equation.outcome is None or spec.observation.is_within_groups)
         for name in (equation.design.all_names[part.start : part.stop] or [part.term])
         if name not in equation.design.names
     ]
@@ -222,7 +222,9 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
     for j in observation.partly_seen:
         needed = [*required_variables([*source.responses[j][1], *source.expressions(j)]), keys[j]]
         records = records.map(functools.partial(observation.usable_rows, first, needed, missing))
-    if first.form != "binary" or observation.partly_seen:
+    if observation.is_within_groups:
+        records = observation.informative_rows(first, records)
+    if first.form != "binary" or observation.partly_seen or observation.is_within_groups:
         sizes, dropped = _census(records)
     seen = records.map(functools.partial(observation.seen_rows, first))
     outcomes = [first]
@@ -253,6 +255,8 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
         loans = [*loans_of(records.columns, responses), *loans_of(records.options, records.options)]
         sample = replace(sample, loans=(*source.loans, *loans))
     spec, sample = conditioned(spec, sample)
+    if not spec.coefficient_names and observation.is_within_groups:
+        raise ValueError("No term varies within groups, so there is no coefficient to estimate.")
     if not spec.coefficient_names:
         raise ValueError(
             "The model has no coefficient to estimate. Write 'y ~ 1' for an intercept."

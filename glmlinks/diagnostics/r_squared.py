@@ -75,6 +75,8 @@ def _why_undefined(inference: Inference, kind: str) -> str:
     family = inference.fit.problem.family
     if family.no_likelihood and kind not in OF_SCORES:
         return f"{family.no_likelihood} Of the pseudo-R-squared, it has Tjur's and Efron's."
+    if family.no_probabilities and kind not in OF_LIKELIHOOD:
+        return "The model has no probabilities, and so only the pseudo-R-squared of its likelihood."
     if kind != "mckelvey_zavoina":
         return ""
     if heavy := [link.name for link in family.links if link.variance == np.inf]:

@@ -29,6 +29,8 @@ class HasPredictor(Protocol):
 def predictor_of(fit: Fit, which: Any = "mean", given: Any = None) -> Predictor:
     """The fit as predictions and effects see it."""
     spec, family = fit.problem.spec, fit.problem.family
+    if family.no_probabilities:
+        raise ValueError(family.no_probabilities)
     count = len(spec.equations)
     plain = Predictor(spec, family, fit.parameters.slots[:count], fit.cones or (None,) * count)
     return family.predictor(plain, fit, which, given) if isinstance(family, HasPredictor) else plain

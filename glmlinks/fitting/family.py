@@ -66,8 +66,8 @@ class Family:
         Whether the trials of a row depend on each other.
     has_limit : bool
         Whether quasi-complete separation leaves a limit that can be reported.
-    no_likelihood : str
-        Why there are no likelihood-based methods; empty if there are.
+    no_likelihood, no_probabilities : str
+        Why there are no likelihood-based methods, or no predictions; empty if there are.
     scalar_heading, failure_advice, separation_advice, odds_ratio_meaning : str
         What tables and messages say.
     """
@@ -77,7 +77,7 @@ class Family:
     cost = 1
     has_costly_hessian = is_concave = is_binomial = is_least_squares = has_dependent_trials = False
     can_stack = has_limit = True
-    no_likelihood = ""
+    no_likelihood = no_probabilities = ""
     scalar_heading = "other parameters"
     failure_advice = "Try other start_params or a larger maxiter, or simplify the model."
     separation_advice = (

@@ -138,7 +138,7 @@ class Problem:
         """The rows as the family reads them."""
         if self.rows is not None:
             return self.rows
-        return self.family.arranged(without_certain(self.dataset.sample, self.cones))
+        return self.family.arranged(without_certain(self.dataset, self.cones))
 
     @property
     def summed(self) -> Sample:
@@ -176,16 +176,16 @@ class Problem:
         self, names: Sequence[Sequence[str]], build: Callable[[Sample], Sequence[Array]]
     ) -> Problem:
         """The same family with other matrices, over the rows that are not predicted perfectly."""
-        dataset = replace(self.dataset, rows=without_certain(self.dataset.sample, self.cones))
+        dataset = replace(self.dataset, rows=without_certain(self.dataset, self.cones))
         return Problem.of(dataset.with_designs(names, build), self.family)
 
 
-def without_certain(sample: Sample, cones: Cones) -> Sample:
+def without_certain(dataset: Dataset, cones: Cones) -> Sample:
     """The sample without the responses that are certain in the limit, and so add nothing."""
+    sample, certain = dataset.sample, dataset.spec.observation.certain
 
     def hide(rows: Sample) -> Sample:
-        pairs = zip(cones, rows.designs, strict=True)
-        masks = [None if cone is None else ~cone.moves(matrix) for cone, matrix in pairs]
+        masks = [None if cone is None else ~certain(cone, rows, j) for j, cone in enumerate(cones)]
         won, lost = (tuple(map(weigh, masks, counts)) for counts in (rows.successes, rows.failures))
         return replace(rows, successes=won, failures=lost, is_binary=False)
 

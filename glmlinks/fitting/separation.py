@@ -86,6 +86,8 @@ def cones(dataset: Dataset) -> Cones:
 def equations(dataset: Dataset) -> list[tuple[Sample, Design]]:
     """Each outcome's equation on its own, with rows as the units."""
     spec, sample = dataset.spec, dataset.sample
+    if pairs := spec.observation.comparisons(sample, are_all=False):
+        return [(pairs, spec.equations[0].design)]
     if len(spec.equations) == 1 and "groups" not in spec.option_columns:
         return [(sample, spec.equations[0].design)]
     return [
@@ -119,6 +121,7 @@ def _check(dataset: Dataset, sample: Sample, design: Design) -> Check:
         found = maximize(attempt, start, tol=1e-3, maxiter=steps)
         if found.converged and proves_overlap(attempt.sample, design, found):
             return Check(found.point, found.value, attempt is not logit)
+    sample = dataset.spec.observation.comparisons(dataset.sample, are_all=True) or sample
     cone, is_complete = _solve(sample, design)
     return Check(None, cone=cone, is_complete=is_complete)
 

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmlinks.data.observation import Observation
+from glmlinks.data.sample import Sample
 from glmlinks.fitting import separation
+from glmlinks.fitting.parameters import Cones
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.models.base import Model
 from glmlinks.numerics import Array
@@ -44,7 +47,7 @@ class Separation(Summarized):
         dataset = self._model.dataset
         if not any(self._cones):
             return dataset.index[:0]
-        return dataset.index[dataset.sample.collect(functools.partial(_predicted, self._cones))]
+        return dataset.index[_predicted(dataset.spec.observation, self._cones, dataset.sample)]
 
     def __bool__(self) -> bool:
         return self.kind != "none"
@@ -65,8 +68,10 @@ class Separation(Summarized):
             ]
             for name, limit in self.directions.items()
         ]
-        predicted = functools.partial(_predicted, self._cones)
-        count, total = model.dataset.sample.sum(lambda block: (predicted(block).sum(), block.size))
+        predicted = functools.partial(_predicted, model.spec.observation, self._cones)
+        sample = model.dataset.sample
+        count = sample.map(lambda own: own.take(np.flatnonzero(predicted(own)))).totals.rows
+        total = sample.totals.rows
         notes = [
             f"{count:,} of {total:,} rows are predicted perfectly.",
             model.family.separation_advice,
@@ -74,9 +79,9 @@ class Separation(Summarized):
         return Summary(f"Separation: {self.kind}", [Section(["", "estimate"], rows, "lr")], notes)
 
 
-def _predicted(cones: Any, block: Any) -> Array:
+def _predicted(observation: Observation, cones: Cones, sample: Sample) -> Array:
     masks = [
-        cone.moves(block.designs[j]) & (block.trials(j) > 0)
+        observation.certain(cone, sample, j) & (sample.trials(j) > 0)
         for j, cone in enumerate(cones)
         if cone is not None
     ]
