@@ -94,7 +94,9 @@ class Clustered(Sandwich):
         errors = {"matrix": total, "clusters": min(counts)}
         if len(counts) == 1 or not np.isfinite(total).all():
             return errors
-        return errors | {"counts": counts} | _repaired(total, single, bread)
+        # With few clusters, the subtraction can leave a variance barely positive by chance.
+        least = 0.5 if self.is_jackknife else 0.0
+        return errors | {"counts": counts} | _repaired(total, single, bread, least)
 
     def uses_expected(self, fit: Fit) -> bool:
         """The jackknife stands for refits, whose steps follow the observed information."""
@@ -122,8 +124,8 @@ class Clustered(Sandwich):
             notes.append("With so few, any test may reject too often; compare wild_test.")
         if errors.get("is_repaired"):
             notes.append(
-                "The multi-way covariance was not positive definite. In the directions concerned, "
-                "it was repaired with the largest one-way variance."
+                "The multi-way covariance was not positive definite, or barely so. In the "
+                "directions concerned, it was repaired with the largest one-way variance."
             )
         return notes
 
@@ -167,8 +169,8 @@ def _in_cells(names: list[str], sample: Sample) -> Sample:
     return replace(sample, labels={**sample.labels, "cluster": cells})
 
 
-def _repaired(total: Array, single: list[Array], bread: Array) -> dict[str, Any]:
-    """Where the sum has a negative variance, take the largest of the one-way variances.
+def _repaired(total: Array, single: list[Array], bread: Array, least: float) -> dict[str, Any]:
+    """Where the sum is under the share `least` of every one-way variance, take the largest.
 
     Directions are those of the information, so that no unit of a column matters. A variance of
     zero, the usual repair, would let a joint test reject for certain.
@@ -176,10 +178,10 @@ def _repaired(total: Array, single: list[Array], bread: Array) -> dict[str, Any]
     root = square_root(bread)
     whitener = np.linalg.pinv(root)
     values, vectors = np.linalg.eigh(whitener @ total @ whitener.T)
-    is_negative = values < -1e-8 * np.abs(values).max()
-    if not is_negative.any():
-        return {}
     rows = vectors.T @ whitener
-    largest = np.max([np.einsum("ij,jk,ik->i", rows, own, rows) for own in single], axis=0)
-    loadings = root @ vectors * np.sqrt(np.abs(np.where(is_negative, largest, values)))
+    one_way = np.array([np.einsum("ij,jk,ik->i", rows, own, rows) for own in single])
+    is_low = values < least * one_way.min(axis=0) - 1e-8 * np.abs(values).max()
+    if not is_low.any():
+        return {}
+    loadings = root @ vectors * np.sqrt(np.abs(np.where(is_low, one_way.max(axis=0), values)))
     return {"matrix": loadings @ loadings.T, "is_repaired": True}

@@ -184,3 +184,13 @@ def test_the_wild_test_of_several_restrictions_or_a_scalar():
     assert -1 <= low < results.params["rho"] < high <= 1
     with pytest.raises(ValueError, match="clustered one way"):
         build("binary").fit().wild_test("x = 0")
+
+
+def test_two_few_ways_never_cancel_to_almost_nothing():
+    rng, ratios = np.random.default_rng(1), []
+    for _ in range(40):
+        data = DATA.assign(a=DATA.index % 7, b=DATA.index // 25, z=rng.normal(size=300))
+        results = clustered(gl.logit("y1 ~ x + z", data), ["a", "b"])
+        single = [results.get_robustcov_results("cluster", groups=way).bse for way in "ab"]
+        ratios.append(results.bse / np.minimum(*single))
+    assert np.min(ratios) > 0.6
