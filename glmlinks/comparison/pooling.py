@@ -101,6 +101,9 @@ def _of_fits(fits: Sequence[Results]) -> Estimates:
                 f"Fits 1 and {number} have different parameters, such as {min(different)!r}. Every "
                 "imputed data set needs the same terms and levels."
             )
+        events = [[own.event for own in model.spec.outcomes] for model in (first, fit.model)]
+        if events[0] != events[1] or fit.cov_type != fits[0].cov_type:
+            raise ValueError(f"Fits 1 and {number} have different outcomes or kinds of errors.")
         if not fit.converged:
             raise ValueError(f"Fit {number} did not converge, so its numbers are not estimates.")
     values, errors = [], []
@@ -131,10 +134,11 @@ def _of_tables(tables: Sequence[Estimates]) -> Estimates:
                 f"Table {number} is of a posterior, or is pooled already. Rubin's rules are for "
                 "the tables of fits."
             )
-        if table.title != first.title or not table.labels.equals(first.labels):
+        is_alike = (table.title, table.notes[:1]) == (first.title, first.notes[:1])
+        if not (is_alike and table.labels.equals(first.labels)):
             raise ValueError(
-                f"Tables 1 and {number} have different rows. Ask each fit for the same effects, "
-                "at the same values."
+                f"Tables 1 and {number} have different rows or outcomes. Ask each fit for the same "
+                "effects, at the same values."
             )
     frames = np.array([table.summary_frame()[COLUMNS] for table in tables])
     values, errors, is_ratio = frames[..., 0], frames[..., 1], first.null == 1

@@ -62,6 +62,8 @@ def test_what_does_not_match_is_refused():
         ([fit, other], "different parameters"),
         ([fit, gl.probit("y ~ x", DATA).fit()], "different models or links"),
         ([fit.get_margeff(), other.get_margeff()], "different rows"),
+        ([fit, gl.logit("y1 ~ x", DATA).fit()], "different outcomes"),
+        ([fit.get_margeff(), gl.logit("y1 ~ x", DATA).fit().get_margeff()], "or outcomes"),
         ([pooled, pooled], "pooled already"),
     ]:
         with pytest.raises(ValueError, match=message):
