@@ -230,7 +230,7 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         >>> clustered = plain.get_robustcov_results("cluster", groups="id")
         """
         problem, information = self.model.problem, self.inference.covariance.information
-        cov_kwds = cov_kwds.pop("cov_kwds", None) or cov_kwds
+        cov_kwds = {**(cov_kwds.pop("cov_kwds", None) or {}), **cov_kwds}
         covariance, dataset = choose(problem, cov_type, cov_kwds, information, None, use_t)
         if dataset is not problem.dataset:
             raise ValueError(

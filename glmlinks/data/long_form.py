@@ -69,6 +69,7 @@ def widen(sample: Sample, levels: tuple[object, ...]) -> Sample:
         _Shared([part.columns for part in parts]),
         {name: whole.labels[name] for name in whole.labels if name not in ("groups", "outcome")},
         tuple(part.columns for part in parts),
+        replicates=whole.replicates,
     )
 
 

@@ -21,17 +21,23 @@ from glmlinks.data.messages import check_choice, check_keywords, listing, sugges
 from glmlinks.data.observation import Observation
 from glmlinks.data.reading.borrowing import loans_of, secured, with_column
 from glmlinks.data.reading.columns import labels, tidy
-from glmlinks.data.reading.records import LABEL_OPTIONS, Records, describe_dropped
+from glmlinks.data.reading.records import Records, describe_dropped
 from glmlinks.data.response import Outcome, learn_outcome
 from glmlinks.data.rows import read_rows, required_variables, variables_of
 from glmlinks.data.sources import Formulas, Source
 from glmlinks.data.specification import Equation, Specification
-from glmlinks.data.survey import SURVEY_OPTIONS, learn_design, rowwise_options
+from glmlinks.data.survey import (
+    SURVEY_OPTIONS,
+    design_options,
+    learn_design,
+    require_design,
+    rowwise_options,
+)
 from glmlinks.numerics.parallel import serial_blas
 
 _WEIGHTS = ("freq_weights", "sampling_weights")
 COMMON_OPTIONS = ("offset", *_WEIGHTS, *SURVEY_OPTIONS, "subset", "missing", "success")
-_ROWWISE = (*_WEIGHTS, "trials", "fpc", *LABEL_OPTIONS)
+_ROWWISE = (*_WEIGHTS, "trials", "groups", "outcome", "cluster")
 
 
 @dataclass(frozen=True)
@@ -188,8 +194,7 @@ def _rowwise(source: Source, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _rowwise_names(options: Mapping[str, Any]) -> list[str]:
-    replicates = [name for name in options if name.startswith("replicate_weights")]
-    return [name for name in _ROWWISE if name in options] + replicates
+    return [name for name in _ROWWISE if name in options] + design_options(options)
 
 
 def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records:
@@ -199,10 +204,12 @@ def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records
     always_needed = required_variables(source.expressions_without(partly_seen))
     optional = required_variables(expressions) - always_needed
     optional |= {source.offset_keys[j] for j in partly_seen}
+    optional |= set(design_options(options))
     selection = {name: options[name] for name in ("subset", "missing") if name in options}
     read = functools.partial(read_rows, expressions, source.vectors, rowwise, optional, **selection)
     named = rowwise | {"subset": options["subset"]} if "subset" in options else rowwise
     records = source.table.read(read, variables_of(expressions), named)
+    records = records.map(require_design) if design_options(options) else records
     return secured(records, source.views) if isinstance(records, Records) else records
 
 

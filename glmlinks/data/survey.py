@@ -84,6 +84,23 @@ def rowwise_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return options | {replicate_key(i): column for i, column in enumerate(given)}
 
 
+def design_options(options: Mapping[str, Any]) -> list[str]:
+    """Those of the `rowwise_options` that serve only the variance."""
+    replicates = [name for name in options if name.startswith("replicate_weights")]
+    return [name for name in ("strata", "psu", "fpc") if name in options] + replicates
+
+
+def require_design(records: Records) -> Records:
+    """Refuse a row that lacks only its place in the design: dropping it would move estimates."""
+    for name in design_options(records.gaps):
+        if count := records.gaps[name].sum():
+            raise ValueError(
+                f"{name} is missing in {count:,} row(s) that are otherwise complete. Fill it in, "
+                "or leave those rows out with subset=."
+            )
+    return records
+
+
 def learn_design(table: Table, options: Mapping[str, Any]) -> SurveyDesign | None:
     """The design that the `rowwise_options` describe, if any."""
     if "replicate_scale" in options:
@@ -112,6 +129,11 @@ def learn_design(table: Table, options: Mapping[str, Any]) -> SurveyDesign | Non
                 "population's number of PSUs in every stratum, or the share drawn in every one."
             )
         fractions = psus / fractions
+    if fractions.min() == 1:
+        raise ValueError(
+            "By fpc, every PSU of the population was drawn, which leaves no sampling error. For no "
+            "correction, leave out fpc=."
+        )
     if fractions.min() < 0:
         raise ValueError(f"fpc must not be negative, but holds {fractions.min():g}.")
     if len(lonely := psus.index[(psus < 2) & (fractions < 1)]):

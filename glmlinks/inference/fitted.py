@@ -26,7 +26,7 @@ from glmlinks.numerics.parallel import serial_blas
 Value = TypeVar("Value")
 BLIND_NOTE = (
     "An error is NaN where it rests on one cluster or row, or on rows that are fitted perfectly: "
-    "their residuals are zero, so a sandwich shows none of their variance."
+    "neither residuals nor replicates show any of their variance."
 )
 
 

@@ -13,7 +13,9 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import warn
 from glmlinks.data.sample import Sample, weigh
+from glmlinks.fitting import separation
 from glmlinks.fitting.fit import Fit
+from glmlinks.fitting.problem import Problem
 from glmlinks.inference.clusters import Grouping, with_labels
 from glmlinks.inference.covariance import Sandwich
 from glmlinks.inference.refits import Weights, refit_all
@@ -34,8 +36,9 @@ class Resampled(Sandwich):
             return []
         return [
             f"{lost:,} of {errors['replicates']:,} replicates are left out: "
-            f"{errors['separated']:,} were separated and {errors['failed']:,} did not converge. "
-            "Errors may be too small without them; merge rare levels, or use fit_regularized."
+            f"{errors['separated']:,} were separated, and {errors['failed']:,} lacked a level or "
+            "did not converge. Errors may be too small without them. Merge rare levels, or use "
+            "errors that need no refits."
         ]
 
     def uses_expected(self, fit: Fit) -> bool:
@@ -73,7 +76,8 @@ class Replicated(Resampled):
         assert design is not None
         _, deviations, counts = self._refitted(fit, sample, _replicate, design.replicates, True)
         mean = gram(deviations) / np.float64(len(deviations))
-        return {"matrix": mean * design.replicates * design.replicate_scale, **counts}
+        errors = {"matrix": mean * design.replicates * design.replicate_scale, **counts}
+        return errors | _unseen(fit, dispersion, fit.problem, _by_replicates)
 
     def name(self, errors: Mapping[str, Any]) -> str:
         """See `Covariance.name`."""
@@ -86,6 +90,32 @@ class Replicated(Resampled):
     def unit_column(self, dataset: Dataset) -> str | None:
         """The weights do not tell which rows belong together."""
         return ""
+
+
+def _unseen(
+    fit: Fit, dispersion: float, clustered: Problem | None, *numbers: Any
+) -> dict[str, Any]:
+    """The directions in which every replicate repeats the sample, and so shows no variance.
+
+    One cluster alone may determine them; or the penalty, since an empty cell is always empty.
+    """
+    dataset, found = fit.problem.dataset, [np.zeros((len(fit.theta), 0))]
+    if clustered is not None and fit.converged:
+        root = fit.free @ inverse_root(fit.free.T @ fit.hessian @ fit.free)
+        found.append(within_one_cluster(clustered, fit.theta, root, *numbers))
+    if fit.estimator.is_penalised and (cones := separation.cones(dataset)):
+        null = fit.parameters.open_directions(cones)
+        found.append(null @ inverse_root(null.T @ fit.hessian @ null))
+    blind = np.hstack(found) * np.sqrt(dataset.sample.totals.mean_weight * dispersion)
+    return {"blind": blind} if blind.size else {}
+
+
+def _by_replicates(sample: Sample) -> Array:
+    """A number that is the same for rows whose weights every replicate multiplies alike."""
+    assert sample.replicates is not None
+    count = sample.replicates.shape[1]
+    mixture = np.random.default_rng(0).normal(0, 0.1 / np.sqrt(count), count)
+    return np.exp(np.tanh(sample.replicates @ mixture / sample.sampling))
 
 
 def _replicate(number: int, sample: Sample) -> Array:
@@ -136,11 +166,8 @@ class Bootstrap(Resampled):
         errors |= {"clusters": len(urn.sizes) if self.ways else 0, "df": urn.df}
         if not np.isfinite(errors["matrix"]).all():
             return errors
-        if self.ways:  # every replicate that has an estimate repeats such a cluster unchanged
-            root = fit.free @ inverse_root(fit.free.T @ fit.hessian @ fit.free)
-            root *= np.sqrt(dataset.sample.totals.mean_weight * dispersion)
-            blind = within_one_cluster(self.with_labels(fit.problem), fit.theta, root)
-            errors |= {"blind": blind} if blind.size else {}
+        has_clusters = "cluster" in dataset.sample.labels
+        errors |= _unseen(fit, dispersion, self.with_labels(fit.problem) if has_clusters else None)
         return errors | {"draws": draws}
 
     def name(self, errors: Mapping[str, Any]) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -65,29 +65,31 @@ def without_variance(covariance: Array, root: Array) -> Array:
     return root @ vectors[:, ratios < 1e-8]
 
 
-def within_one_cluster(problem: Problem, theta: Array, root: Array) -> Array:
+def _by_label(sample: Sample) -> Array:
+    labels = sample.labels["cluster"]
+    return (1 + level_keys(labels) / 2.0**64)[labels.codes]
+
+
+def within_one_cluster(
+    problem: Problem, theta: Array, root: Array, numbers: Callable[[Sample], Array] = _by_label
+) -> Array:
     """The part of `root` whose directions a single cluster determines.
 
-    Each cluster gets a number. A direction lies within one cluster if, weighted by the clusters'
-    information in it, those numbers have no variance.
+    Each row gets its cluster's entry of some `numbers` near 1. A direction lies within one cluster
+    if, weighted by the rows' information in it, those numbers have no variance.
     """
 
     def moment(power: int) -> Array:
-        numbered = problem.over(problem.sample.map(functools.partial(_numbered, power)))
-        return -root.T @ numbered(theta, 2).hessian @ root
+        rows = problem.sample.map(
+            lambda s: replace(s, sampling=weigh(s.sampling, numbers(s) ** power))
+        )
+        return -root.T @ problem.over(rows)(theta, 2).hessian @ root
 
     if condition_number(plain := moment(0)) > 1e12:
         return root[:, :0]
     means, vectors = linalg.eigh(moment(1), plain)
     variances = np.einsum("ij,ij->j", vectors, moment(2) @ vectors) - means**2
     return root @ np.linalg.qr(vectors[:, np.abs(variances) < 1e-9])[0]
-
-
-def _numbered(power: int, sample: Sample) -> Sample:
-    """Weighted by a power of a number between 1 and 2, which the cluster's label fixes."""
-    labels = sample.labels["cluster"]
-    numbers = 1 + level_keys(labels) / 2.0**64
-    return replace(sample, sampling=weigh(sample.sampling, (numbers**power)[labels.codes]))
 
 
 def informative(block: Sample) -> Array:

@@ -192,6 +192,8 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
         if isinstance(start_params, str):  # the covariance type, given first
             start_params, cov_type = None, start_params
         check_keywords(habits, f"{_HABITS} {_FIT_KEYWORDS}".split())
+        if (method := str(habits.get("method")).lower()) in estimators.PENALISED:
+            raise ValueError(f"fit has no penalty. Use fit_regularized({method!r}).")
         separation.require_variation(self.problem)
         controls = self._controls(start_params, maxiter, tol)
         estimator = estimators.unpenalised(self.family)

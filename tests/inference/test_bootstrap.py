@@ -88,3 +88,12 @@ def test_separated_replicates_are_counted():
 def test_wrong_options_are_refused(keywords, message):
     with pytest.raises((ValueError, TypeError), match=message):
         gl.logit("y ~ x", DATA).fit(cov_type="bootstrap", cov_kwds=keywords)
+
+
+def test_an_empty_cell_under_a_penalty_has_no_error():
+    data = DATA.assign(rare=(DATA["y"] == 1) & (DATA.index % 100 == 0))
+    model, keywords = gl.logit("y ~ rare + x", data), {"reps": 29, "seed": 1}
+    results = model.fit_regularized("cauchy", cov_type="bootstrap", cov_kwds=keywords)
+    assert results.conf_int()[0].isna().tolist() == [False, True, False]
+    with pytest.raises(ValueError, match="fit_regularized"):
+        model.fit(method="firth")

@@ -151,6 +151,7 @@ def test_dask_gives_the_same(options, errors):
         ({"replicate_weights": ["n", "s"], "sampling_weights": "share"}, "replicate_scale"),
         ({"replicate_weights": ["n", "s"], "replicate_scale": 1}, "sampling_weights="),
         ({"replicate_weights": "n", "replicate_scale": 1}, "two or more"),
+        ({"strata": "stratum", "fpc": 1}, "leave out fpc="),
         ({"psu": "clustre"}, "cluster"),
     ],
 )
@@ -170,3 +171,25 @@ def test_nothing_ignores_the_design():
     expected = gl.logit("y ~ x", DATA).fit(cov_type="CR1", cov_kwds={"groups": "cluster"})
     close(model.fit().bse, expected.bse)
     close(model.fit().roc().std_error, expected.roc().std_error)
+
+
+@pytest.mark.filterwarnings("ignore:.*replicates are left out")
+@pytest.mark.parametrize("kind", ["linearised", "bootstrap", "Fay", "JK1"])
+def test_what_rests_on_one_psu_has_no_error(kind):
+    design, options = {"strata": "stratum", "psu": "cluster"}, {}
+    if kind == "bootstrap":
+        options = {"cov_type": kind, "cov_kwds": {"reps": 49, "seed": 1}}
+    elif kind != "linearised":
+        fay = np.random.default_rng(0).choice([0.5, 1.5], (25, 25))
+        factors = (fay if kind == "Fay" else 1 - np.eye(25))[DATA["cluster"]]
+        design = {"replicate_weights": factors * DATA[["share"]].values, "replicate_scale": 0.5}
+    model = gl.logit("y ~ x + I(cluster == 3)", DATA, sampling_weights="share", **design)
+    assert model.fit(**options).bse.isna().tolist() == [False, True, False]
+
+
+def test_a_row_is_not_dropped_for_its_design_alone():
+    data = DATA.assign(size=np.where(DATA["stratum"] == 0, np.nan, 500))
+    with pytest.raises(ValueError, match="fpc is missing in 84 row"):
+        gl.logit("y ~ x", data, strata="stratum", fpc="size")
+    data["x"] = data["x"].mask(data["size"].isna())
+    assert gl.logit("y ~ x", data, strata="stratum", fpc="size").nobs == 216
