@@ -259,6 +259,15 @@ def bootstrap():
     return ours, {"vcovBS": lambda: from_r(frame, "sandwich", code)}
 
 
+def conditional():
+    y, x, groups = grouped(1_000_000, 10, 100_000)
+    frame, right = as_frame(y, x, id=groups)
+    code = f"""took <- system.time(m <- clogit(y ~ {right} + strata(id), d))[[3]]
+    cat("RESULT", took, coef(m), "\\n")"""
+    ours = timed(lambda: with_errors(gl.clogit(f"y ~ {right}", frame, groups="id")))
+    return ours, {"survival": lambda: from_r(frame, "survival", code)}
+
+
 def splits():
     model = gl.logit("type ~ .", gl.datasets.load("pima"))
     y, x = model.endog, model.exog
@@ -316,6 +325,7 @@ WORKLOADS = {
     ),
     "survey logit, 1,000,000 x 10, 400 PSUs": (survey, 30, 1e-7),
     "999 cluster bootstrap refits, 5,000 x 10": (bootstrap, 20, 5e-3),
+    "conditional logit, 100,000 groups of 10": (conditional, 20, 1e-5),
     "1,000 splits x 4 links, pima": (splits, 10, 0.01),
 }
 

@@ -16,11 +16,13 @@ def exog(data):
 
 def reported(results):
     new = DATA.head(3) if results.model.spec.formula else exog(DATA.head(3))
-    numbers = {"params": results.params, "new": results.get_prediction(new).conf_int()}
+    predicts, numbers = not results.model.family.no_probabilities, {"params": results.params}
+    if predicts:
+        numbers["new"] = results.get_prediction(new).conf_int()
     if isinstance(results, gl.Results):
         numbers |= {"errors": results.bse, "intervals": results.conf_int()}
         numbers["statistics"] = [results.llf, results.llnull, results.nobs, results.scale]
-    if results.model.dataset.rows is not None:
+    if predicts and results.model.dataset.rows is not None:
         numbers["effect_errors"] = results.get_margeff().margeff_se
         numbers["predictions"] = np.ravel(results.predict())[:3]
         if isinstance(results, gl.bayes.Posterior):

@@ -44,6 +44,7 @@ fits |= {
     "bootstrap": lambda: build("binary", DATA).fit("bootstrap", cov_kwds=RESAMPLED),
     "survey": lambda: build("binary", DATA, sampling_weights="share", strata="g", psu="n").fit(),
     "replicates": lambda: build("binary", DATA, **REPLICATES).fit(),
+    "conditional": lambda: gl.clogit("y ~ x + g", DATA, groups="unit").fit(),
     "frequency weights": lambda: build("binary", DATA, freq_weights="repeats").fit("HC1"),
     "sampling weights": lambda: build("binary", DATA, sampling_weights="share").fit(),
     "dispersion": lambda: build("counts", DATA).fit(scale="X2", information="expected"),
