@@ -82,7 +82,8 @@ def surveyed(people, kind, rng):
     elif kind == "bootstrap":
         options = {"cov_type": "bootstrap", "cov_kwds": {"reps": 199, "seed": rng}}
     elif kind == "replicates":  # JK2: in one stratum at a time, one PSU stands for both
-        factors = np.where(rows[["stratum"]] == np.arange(15), 2 * (rows[["psu"]] % 2), 1)
+        is_own = rows[["stratum"]].to_numpy() == np.arange(15)
+        factors = np.where(is_own, 2 * (rows[["psu"]] % 2), 1)
         design = {"replicate_weights": factors * rows[["weight"]].to_numpy(), "replicate_scale": 1}
     return gl.logit("y ~ x + z", rows, sampling_weights="weight", **design).fit(**options)
 
