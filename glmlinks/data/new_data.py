@@ -90,6 +90,7 @@ def read(
         expressions += responses
     variables = set(variables_of(expressions))
     optional = variables | set(options) if purpose == "rows" else variables - _always_needed(spec)
+    optional |= {str(spec.equations[j].offset) for j in spec.observation.partly_seen}
     records = read_rows(expressions, vectors, options, optional, table)
     if not records.size and purpose != "rows":
         raise ValueError("The data have no complete row.")

@@ -101,3 +101,12 @@ def test_a_posterior_and_new_data_follow_the_same_rule():
         results.get_prediction(data, average=True),
     ):
         assert np.isnan(table.estimate).tolist() == [False, True]
+
+
+def test_new_data_keep_the_unselected_rows_that_lack_the_second_offset():
+    data = simulated().assign(e=lambda data: data["exposure"].where(data["y1"] == 1))
+    formulas = ["y1 ~ x + z", "seen ~ x"]
+    results = gl.biprobit(formulas, data, observed="selection", offset={"seen": "e"}).fit()
+    own, new = (results.get_prediction(rows, average=True) for rows in (None, data))
+    close(new.estimate, own.estimate)
+    close(results.roc(data, outcome="y1").auc, results.roc(outcome="y1").auc)
