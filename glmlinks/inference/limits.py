@@ -71,7 +71,7 @@ def intervals(
     ):
         draws = inference.errors["draws"] @ inference.fit.parameters.basis.T
         is_known = np.isfinite(margins[:, :1]) | inference.fit.on_boundary[:, None]
-        ends = np.where(is_known, percentile_ends(draws, alpha).T, np.nan)
+        ends = np.where(is_known, percentile_ends(draws, alpha, inference.df).T, np.nan)
     elif method == "profile":
         ends[positions] = [profile_interval(inference, i, critical) for i in positions]
     elif doubtful and alpha == 0.05 and set(doubtful) <= set(positions):

@@ -155,13 +155,14 @@ class Percentiles:
         spread[np.ptp(values, axis=0) == 0] = np.nan
         statistic = (values[0] if scale.tests_here else estimate) / spread
         error = scale.slope(values[0]) * spread if scale.tests_here else spread
-        ends = percentile_ends(draws, alpha)
+        ends = percentile_ends(draws, alpha, self.df)
         return np.array([estimate, error, statistic, two_sided(statistic, self.df), *ends]).T
 
 
-def percentile_ends(draws: Array, alpha: float) -> Array:
-    """Of 999 draws, the 25th and the 975th for an `alpha` of 0.05."""
-    return np.quantile(draws, [alpha / 2, 1 - alpha / 2], axis=0, method="weibull")
+def percentile_ends(draws: Array, alpha: float, df: float) -> Array:
+    """Of 999 draws, the 25th and the 975th for an `alpha` of 0.05; wider as t is than z."""
+    tail = special.ndtr(-critical_value(alpha, df))
+    return np.quantile(draws, [tail, 1 - tail], axis=0, method="weibull")
 
 
 def critical_value(alpha: float, df: float = np.inf) -> float:

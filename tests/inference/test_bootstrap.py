@@ -26,6 +26,8 @@ def test_errors_and_percentiles_are_those_of_refits():
         chance = refit.predict(sm.add_constant(DATA["x"]))
         refits.append(refit.params)
         effects.append(np.mean(chance * (1 - chance)) * refit.params["x"])
+    wider, results.use_t = results.conf_int(0.1), False
+    assert (wider[0] < results.conf_int(0.1)[0]).all()
     close(results.cov_params(), np.cov(np.transpose(refits)), 1e-5)
     close(results.conf_int(0.1), np.sort(refits, axis=0)[[1, -2]].T, 1e-5)
     table = results.get_margeff()
