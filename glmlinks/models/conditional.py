@@ -32,7 +32,6 @@ _MOST_STATES = 2 * 10**7
 class Conditional(SingleIndex):
     """The logit's likelihood of which rows succeed, given how many of each group do."""
 
-    cost = 4
     is_concave = True
     can_stack = False
     odds_ratio_meaning = "Each ratio compares rows of one group, with the other terms constant."
@@ -99,7 +98,8 @@ class Conditional(SingleIndex):
 
 def _alike(sizes: Array, totals: Array) -> Iterator[Array]:
     """The groups that have successes to place, in sets of about equal size and total."""
-    classes = np.log(np.maximum([sizes, totals], 1)) // np.log(1.3)
+    # Small sets would cost more in Python's overhead than filling up short groups does.
+    classes = np.log1p(np.array([sizes, totals]) / 8) // np.log([[1.5], [2.0]])
     keys = np.where(totals > 0, 100 * classes[0] + classes[1], -1)
     return (np.flatnonzero(keys == key) for key in np.unique(keys[keys >= 0]))
 
