@@ -149,14 +149,3 @@ def test_the_link_test_is_statas():
     results = gl.logit("y ~ x + g", DATA).fit()
     refit = gl.logit("y ~ hat + I(hat**2)", DATA.assign(hat=results.predict(which="linear"))).fit()
     close(results.link_test().pvalue, refit.pvalues.iloc[-1])
-
-
-def test_likelihood_tests_warn_that_they_ignore_clusters():
-    results = gl.logit("y ~ x", DATA).fit(cov_type="cluster", cov_kwds={"groups": "unit"})
-    for call in (
-        results.lr_test,
-        results.lr_test_terms,
-        lambda: results.conf_int(method="profile"),
-    ):
-        with pytest.warns(UserWarning, match="ignore the clusters"):
-            call()

@@ -64,7 +64,7 @@ def test_margins_with_sandwiches_and_weights_match_stata():
     fits = {
         "logit_vcov_robust": gl.logit(formula, cars).fit(cov_type="robust"),
         "logit_vcov_cluster": gl.logit(formula, cars).fit(
-            cov_type="cluster", cov_kwds={"groups": np.arange(32) % 8}
+            cov_type="CR1", cov_kwds={"groups": np.arange(32) % 8}
         ),
         "wts_logit_fweight": gl.logit(formula, cars, freq_weights=np.ceil(cars["wt"])).fit(),
     }

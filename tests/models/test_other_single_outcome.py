@@ -62,7 +62,7 @@ def test_the_linear_model_is_statsmodels_ols(swiss):
         {"cov_type": "cluster", "cov_kwds": clusters},
     ):
         ours, theirs = (
-            model.fit(**options),
+            model.fit(**options | ({"cov_type": "CR1"} if "cov_kwds" in options else {})),
             sm.OLS(model.endog, model.exog).fit(use_t=True, **options),
         )
         for name in (
