@@ -47,7 +47,7 @@ class SurveyDesign:
         if "strata" not in sample.labels:
             return np.zeros(sample.size, dtype=np.intp)
         labels = sample.labels["strata"]
-        return self.strata.get_indexer(labels.categories)[labels.codes]
+        return self.strata.get_indexer(labels.categories).take(labels.codes)
 
     @property
     def factors(self) -> Array:

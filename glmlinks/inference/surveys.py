@@ -50,8 +50,10 @@ class Linearised(Sandwich):
 
             def sums(block: Sample, members: Any) -> Array:
                 scores = kernel.summed_scores(block, theta, members)
-                strata = members @ block.per_unit(design.stratum_of(block))
-                return np.column_stack([members.sum(axis=1), strata, scores])
+                strata = np.zeros(len(scores))
+                strata[members.indices] = block.per_unit(design.stratum_of(block))
+                # A PSU's rows of different blocks are added up, so count those too.
+                return np.column_stack([np.ones(len(scores)), strata, scores])
 
             def of_psus(rows: Array) -> tuple[Array, ...]:
                 strata = np.rint(rows[:, 1] / rows[:, 0]).astype(np.intp)
