@@ -49,6 +49,9 @@ def choose(
         dataset, own["ways"] = _with_clusters(dataset, keywords["groups"])
     if {"psu", "groups"} <= set(dataset.spec.option_columns):
         _require_whole_groups(dataset, with_psus(dataset).sample, "PSU")
+    if kind is Replicated and "groups" in dataset.spec.option_columns:
+        message = "replicate_weights must be constant within each group, since that is the unit."
+        require_constant_in_groups(dataset.sample, lambda block: block.replicates.T, message)
     if kind is Clustered:
         own["corrects"] = bool(keywords.get("use_correction", True))
         # To ask for Stata's errors without their factor is to ask for Stata's errors.

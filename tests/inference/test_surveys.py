@@ -193,3 +193,10 @@ def test_a_row_is_not_dropped_for_its_design_alone():
         gl.logit("y ~ x", data, strata="stratum", fpc="size")
     data["x"] = data["x"].mask(data["size"].isna())
     assert gl.logit("y ~ x", data, strata="stratum", fpc="size").nobs == 216
+
+
+def test_replicate_weights_keep_groups_whole():
+    data, names = with_replicates()
+    options = {"sampling_weights": "share", "replicate_weights": names, "replicate_scale": 1}
+    with pytest.raises(ValueError, match="constant within each group"):
+        build("random intercept", data, **options).fit()
