@@ -88,9 +88,7 @@ class Population:
         if self.label is None:
             rows = np.flatnonzero(counts)
             return replace(self.sample.take(rows), frequency=counts[rows] * 1.0)
-        part = self.sample.take(np.flatnonzero(counts[self.sample.labels[self.label].codes]))
-        labels = {name: values.remove_unused_categories() for name, values in part.labels.items()}
-        return replace(part, labels=labels)
+        return self.sample.subset(np.flatnonzero(counts[self.sample.labels[self.label].codes]))
 
 
 def run(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -182,6 +182,12 @@ class Sample:
         """Some of the rows, by a slice or by their positions."""
         self._require_unchanged()
         return self._cut(rows)
+
+    def subset(self, rows: Array) -> Sample:
+        """`take`, without the groups and clusters that have no row left."""
+        part = self.take(rows)
+        labels = {name: values.remove_unused_categories() for name, values in part.labels.items()}
+        return replace(part, labels=labels)
 
     def _require_unchanged(self) -> None:
         for loan in self.loans:
@@ -416,6 +422,12 @@ def crossed(labels: list[pd.Categorical]) -> pd.Categorical:
     return first
 
 
+def clustered_by(names: Sequence[str], sample: Sample) -> Sample:
+    """The sample whose labels "cluster" are the combinations of those of `names` that it has."""
+    cells = crossed([sample.labels[name] for name in names if name in sample.labels])
+    return replace(sample, labels={**sample.labels, "cluster": cells})
+
+
 def _spread(size: int, count: int) -> Array:
     """One position from each of `count` equal stretches, jittered against periodic data."""
     count = min(count, size)
@@ -445,3 +457,12 @@ def require_constant_in_groups(sample: Sample, values: Any, message: str) -> Non
 
     if sample.sum(changes, units=True):
         raise ValueError(message)
+
+
+def require_one_weight_per_group(sample: Sample) -> None:
+    """Refuse sampling weights that change within a group."""
+    if sample.sampling is not None:
+        message = (
+            "sampling_weights must be constant within each group, since the group is the unit."
+        )
+        require_constant_in_groups(sample, lambda block: block.sampling, message)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.sample import Sample, crossed
+from glmlinks.data.sample import clustered_by
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.problem import Problem
 from glmlinks.inference import jackknife, sandwich
@@ -160,13 +160,8 @@ class Clustered(Sandwich):
         """The problem whose labels "cluster" are the cells that some ways have in common."""
         keyed = {f"way {i}": way for i, way in enumerate(ways)}
         dataset = with_labels(problem.dataset, keyed)
-        rows = dataset.sample.map(functools.partial(_in_cells, list(keyed)))
+        rows = dataset.sample.map(functools.partial(clustered_by, list(keyed)))
         return replace(problem, dataset=replace(dataset, rows=rows), rows=None)
-
-
-def _in_cells(names: list[str], sample: Sample) -> Sample:
-    cells = crossed([sample.labels[name] for name in names])
-    return replace(sample, labels={**sample.labels, "cluster": cells})
 
 
 def _repaired(total: Array, single: list[Array], bread: Array, least: float) -> dict[str, Any]:

@@ -107,7 +107,4 @@ def _weighted(weights: Callable[[Sample], Array], keeps_zeros: bool, sample: Sam
     sample = replace(sample, sampling=weights(sample), replicates=None)
     if keeps_zeros or sample.sampling is None or sample.sampling.all():
         return sample
-    part = sample.take(np.flatnonzero(sample.sampling))
-    return replace(
-        part, labels={k: own.remove_unused_categories() for k, own in part.labels.items()}
-    )
+    return sample.subset(np.flatnonzero(sample.sampling))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.sample import Sample, crossed, weigh
+from glmlinks.data.sample import Sample, clustered_by, weigh
 from glmlinks.data.survey import SurveyDesign
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.problem import Problem
@@ -24,12 +24,9 @@ def with_psus(dataset: Dataset) -> Dataset:
     """The dataset with its PSUs as the labels "cluster". Their labels may repeat across strata."""
     if "psu" not in dataset.spec.option_columns:
         return dataset
-    return replace(dataset, rows=dataset.sample.map(_nested))
-
-
-def _nested(sample: Sample) -> Sample:
-    cells = crossed([sample.labels[name] for name in ("strata", "psu") if name in sample.labels])
-    return replace(sample, labels={**sample.labels, "cluster": cells})
+    return replace(
+        dataset, rows=dataset.sample.map(functools.partial(clustered_by, ["strata", "psu"]))
+    )
 
 
 class Linearised(Sandwich):

@@ -10,7 +10,7 @@ import numpy as np
 
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.preparation import Layout
-from glmlinks.data.sample import Sample, require_constant_in_groups, weigh
+from glmlinks.data.sample import Sample, require_one_weight_per_group, weigh
 from glmlinks.data.specification import Specification
 from glmlinks.fitting.family import Contributions, NoExpectedInformation, SingleIndex
 from glmlinks.fitting.fit import Approximation, Fit, Run
@@ -256,8 +256,4 @@ def _check_groups(sample: Sample) -> None:
             f"A group has {(won + lost)[states.argmax()]:,.0f} rows, too many of them with each "
             "result to condition on. In groups so large, a logit with C(group) has no bias."
         )
-    if sample.sampling is not None:
-        message = (
-            "sampling_weights must be constant within each group, since the group is the unit."
-        )
-        require_constant_in_groups(sample, lambda block: block.sampling, message)
+    require_one_weight_per_group(sample)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.preparation import Layout
-from glmlinks.data.sample import require_constant_in_groups
+from glmlinks.data.sample import require_one_weight_per_group
 from glmlinks.models.base import Model, dataset_of, links_of, passed_on
 from glmlinks.models.intercept_family import RandomIntercept
 from glmlinks.models.intercept_predictions import predicted_intercepts
@@ -167,8 +167,4 @@ def _check_groups(dataset: Dataset) -> None:
             f"There are {groups:,} group(s) for {sample.totals.trials:,.0f} trials, so sigma is "
             "not identified. It needs several groups, some with more than one trial."
         )
-    if sample.sampling is not None:
-        message = (
-            "sampling_weights must be constant within each group, since the group is the unit."
-        )
-        require_constant_in_groups(sample, lambda block: block.sampling, message)
+    require_one_weight_per_group(sample)
