@@ -109,15 +109,21 @@ def stack_triangles(upper: Array, lower: Array) -> Array:
     return triangle(np.vstack([upper, lower]))
 
 
-def independent_columns(matrix: Array, tolerance: float = ALIASING_TOLERANCE) -> Array:
-    """Mark each column that is not a combination of those before it."""
+def independent_columns(
+    matrix: Array, tolerance: float = ALIASING_TOLERANCE, lengths: Array | None = None
+) -> Array:
+    """Mark each column that is not a combination of those before it.
+
+    The `tolerance` is a share of the columns' `lengths`, which are their own by default.
+    """
+    lengths = np.linalg.norm(matrix, axis=0) if lengths is None else lengths
     basis = np.empty((len(matrix), 0))
     independent = np.zeros(matrix.shape[1], dtype=bool)
     for j, column in enumerate(matrix.T):
         own = column - basis @ (basis.T @ column)
         own -= basis @ (basis.T @ own)  # a second pass removes the first one's round-off
         length = np.linalg.norm(own)
-        if length > tolerance * np.linalg.norm(column):
+        if length > tolerance * lengths[j]:
             independent[j] = True
             basis = np.column_stack([basis, own / length])
     return independent
