@@ -12,11 +12,12 @@ import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.iolib import summary2
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
-from statsmodels.tools.sm_exceptions import ConvergenceWarning
+from statsmodels.tools.sm_exceptions import ConvergenceWarning, SpecificationWarning
 
 from glmlinks.data.messages import check_choice, check_fraction, suggestion, warn
 from glmlinks.diagnostics import goodness, r_squared
 from glmlinks.effects import fitted_values
+from glmlinks.effects.absorbed import AbsorbedShifts
 from glmlinks.effects.predictor import Predictor
 from glmlinks.effects.queries import Subject
 from glmlinks.effects.reports import Reports
@@ -30,6 +31,7 @@ from glmlinks.inference.covariance import Covariance
 from glmlinks.inference.estimates import Estimates
 from glmlinks.inference.fitted import Inference
 from glmlinks.inference.hypotheses import HypothesisTest
+from glmlinks.inference.panel_notes import short_panel_note
 from glmlinks.inference.summary import Summary
 from glmlinks.inference.wild import WildTest
 from glmlinks.numerics import Array
@@ -88,6 +90,8 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
             warn(tables.failure_note(fit), ConvergenceWarning)
         if fit.cones:
             warn(tables.separation_note(fit), SeparationWarning)
+        if note := short_panel_note(inference):
+            warn(note, SpecificationWarning)
         tuning = fit.problem.family.tuning
         return cls(model.clone(**tuning) if tuning else model, inference)
 
@@ -238,6 +242,16 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
                 "estimates. Use model.fit(cov_type=..., cov_kwds=...)."
             )
         return self.of(self.model, self.fit, covariance)
+
+    @property
+    def fixed_effects(self) -> dict[str, pd.Series]:
+        """For each absorbed factor, the effects of its levels; inf or -inf where set aside.
+
+        In every factor but the first, the first finite level has zero.
+        """
+        if self.fit.absorbed is None:
+            raise AttributeError("The model has no absorbed factors. Write them as 'y ~ x | id'.")
+        return self.fit.absorbed.by_factor(self.model.spec.absorbed)
 
     # The likelihood.
 
@@ -770,6 +784,10 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
 
     def _predictor(self, which: Any, given: Any) -> Predictor:
         predictor, shape = fitted_values.predictor_of(self.fit, which, given), self.fit.shape
+        if predictor.absorbed:
+            expected = self.inference.covariance.uses_expected(self.fit)
+            dispersion = self.scale / self.inference.mean_weight if self.scale != 1 else 1.0
+            return replace(predictor, absorbed=AbsorbedShifts(self.fit, expected, dispersion))
         if shape is None or shape.links is None:
             return predictor
         low, high = (self.model.clone(link=link).family for link in shape.links)

@@ -86,6 +86,8 @@ MODELS = {
     "beta-binomial": (gl.BetaBinomialModel, "cbind(s, n - s) ~ x + g", {}),
     "heteroskedastic": (gl.HeteroskedasticModel, "y2 ~ x + g", {"scale_formula": "~ z"}),
     "linear": (gl.LinearProbabilityModel, "y ~ x + g", {}),
+    "absorbed": (gl.BinomialModel, "y ~ x + g | n + wave", {"link": "probit"}),
+    "absorbed linear": (gl.LinearProbabilityModel, "y ~ x + g | wave", {}),
     "bivariate": (gl.BivariateModel, "y1 + y2 ~ x + g", {}),
     "t8": (gl.BivariateModel, ["y1 ~ x + z", "y2 ~ x + g"], {"link": "t8"}),
     "mixed margins": (gl.BivariateModel, "y1 + y2 ~ x", {"link": {"y1": "logit", "y2": "cloglog"}}),
@@ -104,6 +106,9 @@ MODELS = {
         {"groups": "unit", "outcome": "wave", "points": 64, "correlation": "exchangeable"},
     ),
 }
+
+ABSORBED = {"absorbed", "absorbed linear"}
+LINEAR = {"linear", "absorbed linear"}
 
 
 def build(name, data=None, **more):

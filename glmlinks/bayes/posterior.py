@@ -21,7 +21,7 @@ from glmlinks.effects.fitted_values import predictor_of
 from glmlinks.effects.predictor import Predictor
 from glmlinks.effects.queries import Subject
 from glmlinks.effects.reports import Reports
-from glmlinks.fitting.fit import Fit
+from glmlinks.fitting.fit import Estimator
 from glmlinks.fitting.standardized import Standardized
 from glmlinks.inference import summary as tables
 from glmlinks.inference.fitted import remembered
@@ -276,7 +276,7 @@ class Posterior(Reports, Saved, stored_as="posterior"):
                 "A posterior's intercepts are integrated out, so it gives population averages. "
                 "For a group's own probabilities, use the fit's predict(which='conditional')."
             )
-        return predictor_of(Fit.at(self.model.problem, self._flat[0]), which, given)
+        return predictor_of(Estimator().at(self.model.problem, self._flat[0]), which, given)
 
     @functools.cached_property
     def _uncertainty(self) -> OverDraws:

@@ -74,6 +74,7 @@ def sample(
     >>> posterior = gl.bayes.sample(gl.probit("participation ~ .", swiss), seed=1)
     """
     model, prior = model_of(model), Prior() if prior is None else prior
+    model.dataset.require_no_absorbed("A posterior", "flat priors on them would keep their bias")
     _check(model, prior, draws, max_draws, chains)
     prior = prior.aligned(model.spec.coefficient_names)
     cap = max_draws or draws or DEFAULT_MAX_DRAWS

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data.sample import Sample
+from glmlinks.data.specification import Specification
 from glmlinks.fitting.parameters import Restriction
 from glmlinks.inference import tests
 from glmlinks.inference.hypotheses import HypothesisTest
+from glmlinks.inference.profiles import require_maximum
 from glmlinks.numerics import linalg
 from glmlinks.results import Results
 
@@ -65,8 +67,9 @@ def lrtest(small: Results, large: Results) -> HypothesisTest:
     """
     fits = named({"small": small, "large": large}, Results)
     require_same_data(fits)
-    small, large = sorted(fits.values(), key=lambda fit: fit.model.nparams)
+    small, large = sorted(fits.values(), key=lambda fit: fit.inference.parameter_count)
     for fit in (small, large):
+        require_maximum(fit.fit)
         if not large.inference.covariance.allows_dependence:
             fit.inference.require_likelihood("likelihood-ratio test")
         if fit.fit.estimator.is_penalised:
@@ -130,6 +133,8 @@ def require_same_data(fits: Mapping[str, Any]) -> None:
 
 def _why_not_nested(small: Results, large: Results) -> str:
     ours, theirs = small.model, large.model
+    if _absorbed(ours.spec) != _absorbed(theirs.spec):
+        return "they absorb different factors"
     if ours.nparams == theirs.nparams:
         return "they have the same number of parameters"
     if ours.link != theirs.link:
@@ -157,6 +162,10 @@ def _why_not_nested(small: Results, large: Results) -> str:
         if not is_within:
             return "the smaller has a term or an offset that the larger lacks"
     return ""
+
+
+def _absorbed(spec: Specification) -> set[tuple[str, int]]:
+    return {(f.name, len(f.cells)) for f in spec.absorbed.estimated} if spec.absorbed else set()
 
 
 def _matching_rows(ours: pd.Index, theirs: pd.Index) -> Any:

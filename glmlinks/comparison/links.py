@@ -14,7 +14,7 @@ from glmlinks.comparison import splits as splitting
 from glmlinks.comparison.criteria import compare
 from glmlinks.data.messages import check_choice, check_fraction, listing
 from glmlinks.diagnostics import goodness
-from glmlinks.fitting.estimators import MaximumLikelihood
+from glmlinks.fitting.estimators import unpenalised
 from glmlinks.fitting.fit import Estimator
 from glmlinks.fitting.separation import SeparationWarning
 from glmlinks.fitting.standardized import Standardized
@@ -91,9 +91,13 @@ def compare_links(
     if splits not in range(10**7) or splits == 1:
         raise ValueError(f"splits must be 0, or a whole number of at least 2, not {splits!r}.")
 
+    if splits:
+        model.dataset.require_no_absorbed(
+            "Splitting", "a held-out level has no effect to predict by"
+        )
     models = {name: model.clone(link=link) for name, link in zip(names, links, strict=True)}
     covariance = Covariance()
-    estimator: Estimator = MaximumLikelihood()
+    estimator = unpenalised(model.problem, None)
     if isinstance(given, Results):
         covariance, estimator = given.inference.covariance, given.fit.estimator
     population = splitting.Population.of(model, test_size, covariance) if splits else None

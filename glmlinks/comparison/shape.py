@@ -85,7 +85,9 @@ def profile_link(model: Model, family: type[Link] = StudentT) -> LinkProfile:
             "sandwich errors or dispersion. Pass the model itself, or use compare_links."
         )
     with serial_blas:
-        return LinkProfile(require_link(model), family)
+        model = require_link(model)
+        model.dataset.require_no_absorbed("profile_link", "their noise would bias the shape")
+        return LinkProfile(model, family)
 
 
 class LinkProfile(Summarized):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,12 @@ from scipy.linalg import solve_triangular
 from glmlinks.data.formula.design import Design
 from glmlinks.data.sample import Sample
 from glmlinks.numerics import Array, linalg
+from glmlinks.numerics.absorption import Absorption, NormalEquations
 
 #: Past this condition of X'X, standard errors computed from it would lose their ninth digit.
 _WELL_CONDITIONED = 1e7
+#: The same for the share of a column's square that absorbed factors leave.
+_LEAST_WITHIN = 1e-5
 
 
 def examine(design: Design, sample: Sample, equation: int, outcome: int | None) -> Design:
@@ -34,9 +38,7 @@ def examine(design: Design, sample: Sample, equation: int, outcome: int | None) 
     others = slice(-1 if intercept else None)  # the added ones would only repeat an intercept
     for rows in filter(None, [sample.thinned, sample]):
         products = rows.sum(lambda block: linalg.gram(columns(block)))
-        if not np.isfinite(products).all():
-            name = design.all_names[np.argmax(~np.isfinite(products.diagonal()))]
-            raise ValueError(f"{name} holds values too large to square. Rescale it.")
+        _require_finite(products, design.all_names)
         if linalg.condition_number(products[others, others]) < _WELL_CONDITIONED:
             factor, kept = None, design.kept
             constant = np.zeros(len(kept))
@@ -66,6 +68,45 @@ def examine(design: Design, sample: Sample, equation: int, outcome: int | None) 
     return replace(
         design, kept=kept, basis=basis * count**0.5, is_rotated=rotated, constant=constant[kept]
     )
+
+
+def examine_within_levels(design: Design, sample: Sample, used: Array) -> tuple[Design, Array]:
+    """The same beside absorbed factors, in the `used` rows; with the effects that cancel aliases.
+
+    Such a design `is_rotated` if the factors must be taken out of its columns before any product.
+    """
+    levels, (matrix,) = sample.absorbed, sample.designs
+    assert levels is not None
+    design = replace(design, constant=np.zeros(matrix.shape[1]))
+    # Columns that are clearly independent within some levels are so in all rows.
+    few = np.flatnonzero(used & (levels.codes[0] <= levels.sizes[0] * 20_000 // sample.size))
+    for rows in (few, slice(None)):
+        own, weights = matrix[rows], used[rows] * 1.0
+        products = linalg.weighted_cross(own, weights, own)
+        _require_finite(products, design.names)
+        sums = levels[rows].column_sums(weights, own)
+        within = (
+            products
+            - NormalEquations(levels[rows], weights).solve(sums, products.diagonal(), 1e-6)[1]
+        )
+        lengths = linalg.unit_diagonal(products)[1]
+        if (np.linalg.eigvalsh(within / lengths / lengths[:, None]) > _LEAST_WITHIN).all():
+            basis = np.diag(np.sqrt(weights.sum() / within.diagonal()))
+            return replace(design, basis=basis), np.zeros((levels.size, 0))
+    found = Absorption.of(NormalEquations(levels, used * 1.0), matrix)
+    kept, aliases = design.kept.copy(), np.zeros((len(design.kept), found.null.shape[1]))
+    kept[design.kept], aliases[design.kept] = found.kept, found.null
+    factor = linalg.triangle(found.triangle[:, found.kept])
+    basis = solve_triangular(factor, np.eye(len(factor))) * used.sum() ** 0.5
+    live = _still_in_model(replace(design, kept=kept))[design.kept & ~kept]
+    design = replace(design, kept=kept, aliases=aliases[:, live], constant=np.zeros(len(basis)))
+    return replace(design, basis=basis, is_rotated=True), found.effects[:, live]
+
+
+def _require_finite(products: Array, names: Sequence[str]) -> None:
+    if not np.isfinite(products).all():
+        name = names[int(np.argmax(~np.isfinite(products.diagonal())))]
+        raise ValueError(f"{name} holds values too large to square. Rescale it.")
 
 
 def _still_in_model(design: Design) -> Array:

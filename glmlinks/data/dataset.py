@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from glmlinks.data.conditioning import examine
+from glmlinks.data.absorbed import Absorbed, without_variation
+from glmlinks.data.conditioning import examine, examine_within_levels
 from glmlinks.data.formula.design import Design, design_of_columns
 from glmlinks.data.messages import suggestion
 from glmlinks.data.reading import columns as cols
@@ -73,6 +74,14 @@ class Dataset:
         """The records. Refuses, naming the `purpose`, if they were removed or are in pieces."""
         assert self.sample is not None and self.records is not None  # `sample` raises the error
         return self.records.whole(purpose)
+
+    def require_no_absorbed(self, purpose: str, reason: str) -> None:
+        """Refuse what does not go with absorbed effects."""
+        if self.spec.absorbed:
+            raise ValueError(
+                f"{purpose} does not go with absorbed effects: {reason}. Write the factors as "
+                "terms, such as C(year); or use gl.clogit or random intercepts."
+            )
 
     @functools.cached_property
     def index(self) -> pd.Index:
@@ -190,6 +199,8 @@ def per_dataset(function: Callable[..., T]) -> Callable[..., T]:
 
 def conditioned(spec: Specification, sample: Sample) -> tuple[Specification, Sample]:
     """Examine each design, and take its aliased columns out of the sample."""
+    if spec.absorbed:
+        return _conditioned_within_levels(spec, spec.absorbed, sample)
     examined: dict[Any, Design] = {}
     designs = []
     for i, equation in enumerate(spec.equations):
@@ -215,3 +226,20 @@ def _examined_within_groups(spec: Specification, sample: Sample) -> Design:
     design, contrasts = spec.equations[0].design, spec.observation.contrasts(sample)
     contrasts.designs[0][:, [part.start for part in design.parts if not part.factors]] = 1.0
     return examine(design, contrasts, 0, None)
+
+
+def _conditioned_within_levels(
+    spec: Specification, absorbed: Absorbed, sample: Sample
+) -> tuple[Specification, Sample]:
+    (equation,), (matrix,) = spec.equations, sample.designs
+    remain, _ = without_variation(absorbed, sample)
+    if not remain.any():
+        raise ValueError(
+            f"{equation.name} never varies within the levels of "
+            f"{' and '.join(factor.name for factor in absorbed.estimated)}, so no rows are left."
+        )
+    design, aliases = examine_within_levels(equation.design, sample, remain)
+    if not design.kept[equation.design.kept].all():
+        sample = replace(sample, designs=(matrix[:, design.kept[equation.design.kept]],))
+    equations, absorbed = (replace(equation, design=design),), replace(absorbed, aliases=aliases)
+    return replace(spec, equations=equations, absorbed=absorbed), sample

@@ -16,6 +16,7 @@ from glmlinks.data.formula.learning import works_by_row
 from glmlinks.data.messages import listing, warn
 from glmlinks.data.reading.columns import Cleaned, Column, Table
 from glmlinks.data.reading.foreign import headers, to_frame
+from glmlinks.data.reading.records import absorbed_key
 from glmlinks.data.rows import read_rows, variables_of
 from glmlinks.data.sample import weigh
 from glmlinks.data.sources import read_matrix, split_matrices
@@ -73,6 +74,8 @@ def read(
 
     with_outcomes = purpose == "score" or (purpose == "average" and _has_counts(spec, table))
     options = _offsets(spec, offset) | {name: _option_column(spec, name) for name in labels}
+    for key in map(absorbed_key, spec.absorbed.variables if spec.absorbed else ()):
+        options[key] = _absorbed_column(spec, key)
     if "trials" in spec.option_columns and with_outcomes:
         options["trials"] = _option_column(spec, "trials")
     if purpose != "rows":
@@ -101,6 +104,11 @@ def read(
     sample = spec.sample(
         records, [] if fixed else matrices, with_outcomes, strict=purpose != "rows"
     )
+    if purpose == "score" and spec.absorbed and (unseen := sample.incomplete[0]) is not None:
+        raise ValueError(
+            f"{unseen.sum():,} row(s) have an absorbed level that was not in the fit, and so no "
+            "prediction. Leave them out."
+        )
     if "trials" in options and not with_outcomes:
         sample = replace(sample, frequency=weigh(sample.frequency, records.options["trials"]))
     return Dataset(spec, records.dropped, sample, records, table)
@@ -170,6 +178,15 @@ def _option_column(spec: Specification, option: str) -> str:
             message += " The wide form has intercepts only for the rows of the fit."
         raise ValueError(message)
     return spec.option_columns[option]
+
+
+def _absorbed_column(spec: Specification, key: str) -> str:
+    if not spec.option_columns[key]:
+        raise ValueError(
+            "New rows need their levels of the absorbed factors. Fit by formula, as in "
+            "'y ~ x | id'; or add up params and fixed_effects yourself."
+        )
+    return spec.option_columns[key]
 
 
 def _offsets(spec: Specification, offset: Any) -> dict[str, Any]:

@@ -14,14 +14,15 @@ import numpy as np
 from statsmodels.tools.sm_exceptions import CollinearityWarning
 
 from glmlinks.data import sources
+from glmlinks.data.absorbed import absorbed_options, learn_absorbed
 from glmlinks.data.dataset import Dataset, conditioned
 from glmlinks.data.formula.design import Design, design_of_terms
 from glmlinks.data.formula.factors import learn_factors
 from glmlinks.data.messages import check_choice, check_keywords, listing, suggestion, warn
 from glmlinks.data.observation import Observation
 from glmlinks.data.reading.borrowing import loans_of, secured, with_column
-from glmlinks.data.reading.columns import labels, tidy
-from glmlinks.data.reading.records import Records, describe_dropped
+from glmlinks.data.reading.columns import label_columns, labels, tidy
+from glmlinks.data.reading.records import Records, absorbed_key, describe_dropped
 from glmlinks.data.response import Outcome, learn_outcome
 from glmlinks.data.rows import read_rows, required_variables, variables_of
 from glmlinks.data.sources import Formulas, Source
@@ -58,6 +59,8 @@ class Layout:
         How its outcomes show in the data.
     scale : str or array_like, optional
         The formula or matrix of an equation for the scale.
+    has_link : bool
+        Whether an absorbed level without variation has an infinite effect.
     """
 
     model: str
@@ -68,6 +71,7 @@ class Layout:
     is_recursive: bool = False
     observation: Observation = field(default_factory=Observation)
     scale: Any = None
+    has_link: bool = True
 
 
 @serial_blas
@@ -85,17 +89,26 @@ def prepare(
         offset = options.get("offset")
         named = [options.get(name) for name in (*_rowwise_names(options), "subset")]
         named += list(offset.values()) if isinstance(offset, Mapping) else [offset]
+        named += label_columns(options.get("absorb"))
         reserved = [name for name in named if isinstance(name, str)]
         source = sources.from_formulas(endog, reserved, layout.scale)
     else:
         endog = layout.observation.outcome_columns(endog)
         has_several = layout.most > 1 and "groups" not in options
         source = sources.from_arrays(endog, exog, has_several, layout.scale)
+    if source.absorbed and "absorb" not in own:
+        raise ValueError(
+            f"{layout.model} cannot absorb the factors after '|'. BinomialModel (gl.logit, "
+            "gl.probit) and LinearProbabilityModel can; here, write them as terms, such as C(year)."
+        )
+    if source.absorbed or "absorb" in options:
+        options |= absorbed_options(source.absorbed, options.get("absorb"))
     source = _check_outcomes(source, layout, "trials" in options)
     dataset = _learn(source, layout, options, _read(source, layout, options))
     if aliased := aliased_columns(dataset.spec):
+        cause = "absorbed by the fixed effects," if dataset.spec.absorbed else "constant"
         warn(
-            f"Left out {listing(aliased, quote=False)}: in the rows used, each is constant or a "
+            f"Left out {listing(aliased, quote=False)}: in the rows used, each is {cause} or a "
             "combination of the columns before it.",
             CollinearityWarning,
         )
@@ -104,11 +117,12 @@ def prepare(
 
 def aliased_columns(spec: Specification) -> list[str]:
     """The columns that were left out, and the factors that have a single level."""
+    has_own_intercepts = spec.observation.is_within_groups or spec.absorbed
     return [
         spec.qualified(equation, name)
         for equation in spec.equations
         for part in equation.design.parts
-        if part.factors or not (equation.outcome is None or spec.observation.is_within_groups)
+        if part.factors or not (equation.outcome is None or has_own_intercepts)
         for name in (equation.design.all_names[part.start : part.stop] or [part.term])
         if name not in equation.design.names
     ]
@@ -194,7 +208,8 @@ def _rowwise(source: Source, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _rowwise_names(options: Mapping[str, Any]) -> list[str]:
-    return [name for name in _ROWWISE if name in options] + design_options(options)
+    absorbed = [name for name in options if name.startswith(absorbed_key(""))]
+    return [name for name in _ROWWISE if name in options] + design_options(options) + absorbed
 
 
 def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records:
@@ -241,6 +256,11 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
 
     is_binary = first.form == "binary" and len(outcomes) == 1
     designs = source.sides if source.matrices else _designs(source, records, sizes, is_binary)
+    absorbed = None
+    if "absorb" in options:
+        records = records.whole("Absorbing fixed effects")
+        absorbed, records = learn_absorbed(options["absorb"], records, layout.has_link)
+        designs = [designs[0].without_intercept()]
     equations = [
         Equation(name, j, designs[j], keys[j] if keys[j] in rowwise else None)
         for j, name in enumerate(names)
@@ -255,6 +275,7 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
         observation,
         _outcome_levels(records) if "outcome" in options else (),
         learn_design(source.table, options),
+        absorbed,
     )
     sample = records.map(functools.partial(spec.sample, matrices=source.matrices))
     if isinstance(records, Records) and records.positions is None:
@@ -262,7 +283,7 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
         loans = [*loans_of(records.columns, responses), *loans_of(records.options, records.options)]
         sample = replace(sample, loans=(*source.loans, *loans))
     spec, sample = conditioned(spec, sample)
-    if not spec.coefficient_names and observation.is_within_groups:
+    if not spec.coefficient_names and (observation.is_within_groups or absorbed):
         raise ValueError("No term varies within groups, so there is no coefficient to estimate.")
     if not spec.coefficient_names:
         raise ValueError(

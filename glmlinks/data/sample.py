@@ -15,6 +15,7 @@ from glmlinks.data.reading.borrowing import Loan
 from glmlinks.data.reading.columns import Column, Selected, ranked
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.hashing import row_keys
+from glmlinks.numerics.levels import Levels
 from glmlinks.numerics.parallel import add, parallel_map, row_slices
 
 #: Blocks are large enough to hide Python's overhead and small enough to stay in the cache.
@@ -81,6 +82,8 @@ class Sample:
         The arrays among these that are still the user's own. Each pass checks them.
     replicates : ndarray or None
         A survey's replicate weights, in columns.
+    absorbed : Levels or None
+        The rows' levels of the absorbed factors.
     """
 
     size: int
@@ -97,6 +100,7 @@ class Sample:
     own_columns: tuple[Mapping[str, Column], ...] = ()
     loans: tuple[Loan, ...] = ()
     replicates: Array | None = None
+    absorbed: Levels | None = None
 
     def columns_of(self, equation: int) -> Mapping[str, Column]:
         """The variables as one equation sees them."""
@@ -189,6 +193,13 @@ class Sample:
         labels = {name: values.remove_unused_categories() for name, values in part.labels.items()}
         return replace(part, labels=labels)
 
+    def hiding(self, rows: Array) -> Sample:
+        """The same rows, with no outcome observed in those of a mask."""
+        if not rows.any():
+            return self
+        won, lost = (tuple(x * ~rows for x in both) for both in (self.successes, self.failures))
+        return replace(self, successes=won, failures=lost, is_binary=False)
+
     def _require_unchanged(self) -> None:
         for loan in self.loans:
             loan.require_unchanged()
@@ -215,6 +226,7 @@ class Sample:
             Selected(self.labels, rows),
             tuple(Selected(columns, rows) for columns in self.own_columns),
             replicates=of(self.replicates),
+            absorbed=of(self.absorbed),
         )
 
     def equation(self, equation: int) -> Sample:

@@ -54,6 +54,8 @@ class Source:
         Of the matrices that are the user's own.
     views : dict
         The loan of each variable that is a column of such a matrix.
+    absorbed : list of tuple
+        The columns of each factor after a formula's ``|``.
     """
 
     table: Any
@@ -65,6 +67,7 @@ class Source:
     formula: str = ""
     loans: list[Loan] = field(default_factory=list)
     views: dict[str, Loan] = field(default_factory=dict)
+    absorbed: list[tuple[str, ...]] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:
@@ -104,9 +107,11 @@ def from_formulas(given: Formulas, reserved: Sequence[str], scale_formula: str |
     table = open_table(given.data)
     formulas = list(given.formula) if isinstance(given.formula, list | tuple) else [given.formula]
     scope = Scope(table, given.namespace)
-    responses, rights = [], []
+    responses, rights, absorbed = [], [], []
     for formula in formulas:
         outcomes, right = text.split(formula, table.names)
+        right, own = text.split_absorbed(right)
+        absorbed += own
         if not outcomes:
             raise ValueError(f"The formula {formula!r} needs an outcome to the left of '~'.")
         responses += [_response(outcome, scope) for outcome in outcomes]
@@ -116,6 +121,7 @@ def from_formulas(given: Formulas, reserved: Sequence[str], scale_formula: str |
         rights.append(text.split(tilde + scale_formula, table.names)[1] + " + 1")
     taken = {name for _, parts in responses for part in parts for name in part.variables}
     taken.update(name.strip() for name in reserved)
+    taken.update(*absorbed)
     dot = [name for name in table.column_names if name not in taken]
     sides: dict[str, list[text.Term]] = {}
     factors: dict[str, Expression] = {}
@@ -131,7 +137,8 @@ def from_formulas(given: Formulas, reserved: Sequence[str], scale_formula: str |
         factors |= {name: scope.expression(name) for term in sides[right] for name in term}
     vectors = {name: table.rowwise(name, value) for name, value in scope.vectors.items()}
     described = "; ".join(map(str, formulas))
-    return Source(table, responses, [sides[r] for r in rights], factors, vectors, [], described)
+    terms = [sides[right] for right in rights]
+    return Source(table, responses, terms, factors, vectors, [], described, absorbed=absorbed)
 
 
 def _response(source: str, scope: Scope) -> tuple[str, tuple[Expression, ...]]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from glmlinks.data.absorbed import Absorbed
 from glmlinks.data.formula.design import Design
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.factors import Factor
@@ -60,6 +61,7 @@ class Specification:
     outcome_levels : tuple
         For long data, the outcomes that the rows of a group are.
     survey : SurveyDesign or None
+    absorbed : Absorbed or None
     """
 
     outcomes: tuple[Outcome, ...]
@@ -70,6 +72,7 @@ class Specification:
     observation: Observation = field(default_factory=Observation)
     outcome_levels: tuple[Any, ...] = ()
     survey: SurveyDesign | None = None
+    absorbed: Absorbed | None = None
 
     @property
     def is_weighted(self) -> bool:
@@ -140,6 +143,7 @@ class Specification:
         designs = []
         offsets = []
         incomplete = []
+        levels, unseen = self.absorbed.levels(records) if self.absorbed else (None, None)
         for i, equation in enumerate(self.equations):
             design, offset = equation.design, str(equation.offset)
             if design not in built and has_ready_matrices:
@@ -149,7 +153,7 @@ class Specification:
             matrix, lacking = built[design]
             designs.append(matrix)
             offsets.append(records.options.get(offset))
-            incomplete.append(cols.any_of(lacking, records.gaps.get(offset)))
+            incomplete.append(cols.any_of(lacking, records.gaps.get(offset), unseen))
         counts = self.observation.counts(self.outcomes, records) if response else []
         options = records.options
         named = [name for name in LABEL_OPTIONS if name in options]
@@ -168,6 +172,7 @@ class Specification:
             records.columns,
             {name: cols.labels(name, options[name], records.gaps.get(name)) for name in named},
             replicates=np.array(replicates).T if replicates else None,
+            absorbed=levels,
         )
 
 

@@ -109,7 +109,7 @@ def count_test(
             "the rows as cbind(successes, failures), or use hosmer_lemeshow()."
         )
     expected = own.trials * np.minimum(own.probability, own.complement)
-    df = np.sum((expected > 0) * own.frequency) - fit.free.shape[1]
+    df = np.sum((expected > 0) * own.frequency) - fit.free.shape[1] - fit.absorbed_rank
     if df < 1:
         raise ValueError("The model has a parameter for every row, so its fit cannot be tested.")
     test = kind.of(f"{name} test", np.sum(own.frequency * residuals(own) ** 2), df)

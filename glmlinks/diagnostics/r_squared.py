@@ -81,7 +81,7 @@ def _why_undefined(inference: Inference, kind: str) -> str:
         return ""
     if heavy := [link.name for link in family.links if link.variance == np.inf]:
         return f"McKelvey and Zavoina's R-squared is undefined: {heavy[0]} has no finite variance."
-    if inference.fit.cones:
+    if inference.fit.cones or (inference.fit.absorbed and inference.fit.absorbed.set_aside):
         return "McKelvey and Zavoina's R-squared is undefined where the index is infinite."
     return ""
 

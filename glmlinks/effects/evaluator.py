@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from glmlinks.data.specification import keep_columns
 from glmlinks.effects import subterms
 from glmlinks.effects.predictor import Indices, Predictor
 from glmlinks.effects.scenarios import Rows
+from glmlinks.effects.shifts import Shift
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.chain import Chain, Piece
 from glmlinks.numerics.jet import Jet
@@ -30,47 +30,73 @@ class _Linear(NamedTuple):
 class Evaluator:
     """One block of rows at given parameters. Changed copies of the rows share its work."""
 
-    def __init__(self, predictor: Predictor, params: Array) -> None:
-        self.predictor, self.chain = predictor, Chain(params)
+    def __init__(self, predictor: Predictor, params: Array, nudge: Numeric | None = None) -> None:
+        """`nudge` is added to any absorbed effects."""
+        self.predictor, self.chain, self._nudge = predictor, Chain(params), nudge
         self._unchanged: dict[int, tuple[list[Part], _Linear]] = {}
-        self._errors: dict[int, Any] = {}
+        self._shifts: dict[bool, Shift | None] = {}
+        self._shifted: list[int] = []  # the variables that hold the shift
 
     def indices(self, rows: Rows, order: int) -> Indices:
         """The indices of `rows`, with `order` derivatives."""
-        linear, sides = [], []
+        linear, sides, shift = [], [], self._shift(rows, order)
         for view, (equation, presets) in enumerate(self.predictor.views):
             viewed = rows.set({**presets, **rows.fixed}) if presets else rows
-            index, side = self._jet(equation, self._summands(view, equation, viewed), order)
+            summands = self._summands(view, equation, viewed)
+            if shift is not None and self.predictor.absorbed:
+                index, side = self._with_absorbed(summands, shift, viewed, order)
+            else:
+                index, side = self._jet(equation, summands, order)
             if (offset := self._offset(equation, viewed)) is not None:
                 index = index + offset
             linear.append(index)
             sides.append(_unknown_where(rows.incomplete(equation), side))
         positions = range(self.predictor.slots[-1].stop, self.chain.params.shape[-1])
         indices = Indices(linear, [self.chain.scalar(i, order) for i in positions], sides, rows)
-        if (shift := self.predictor.shift(rows, order)) is None:
+        if shift is None or self.predictor.absorbed:
             return indices
-        pieces = [] if shift.slopes is None else [Piece(shift.slopes, slice(shift.slopes.shape[1]))]
-        self._errors[len(self.chain.pieces)] = shift.errors
-        return indices._replace(shift=self.chain.variable(pieces, shift.value, order))
+        self._shifted.append(len(self.chain.pieces))
+        return indices._replace(shift=self.chain.variable([_piece(shift)], shift.value, order))
 
     def gradient(self, jet: Jet, weights: Array) -> Array:
-        """That of a weighted sum of rows, followed by its loadings on any `Shift.errors`."""
-        gradient = self.chain.gradient(jet, weights)
-        return np.append(gradient, weights @ self._loadings(jet)) if self._errors else gradient
+        """That of a weighted sum of rows, followed by its `Shift.sums`."""
+        gradient, shift = self.chain.gradient(jet, weights), self._shifts.get(True)
+        if shift is None or shift.sums is None:
+            return gradient
+        return np.append(gradient, shift.sums(weights * self._rate(jet)))
 
     def jacobian(self, jet: Jet, rows: int) -> Array:
-        """Each row's gradient, followed by the standard deviation from any `Shift.errors`."""
-        jacobian = self.chain.jacobian(jet, rows)
-        if not self._errors:
+        """Each row's gradient, followed by the standard deviation that any shift adds."""
+        jacobian, shift = self.chain.jacobian(jet, rows), self._shifts.get(True)
+        if shift is None or shift.deviations is None:
             return jacobian
-        return np.column_stack([jacobian, np.sqrt(self._loadings(jet).power(2).sum(axis=1))])
+        return np.column_stack([jacobian, self._rate(jet) * shift.deviations()])
 
-    def _loadings(self, jet: Jet) -> Any:
-        terms = (
-            errors * np.broadcast_to(jet.first.get(key, 0.0), errors.shape[0])[:, None]
-            for key, errors in self._errors.items()
-        )
-        return functools.reduce(operator.add, terms)
+    def _rate(self, jet: Jet) -> Numeric:
+        """The derivative in the shift."""
+        return sum(jet.first.get(key, 0.0) for key in self._shifted)
+
+    def _shift(self, rows: Rows, order: int) -> Shift | None:
+        has_errors = order > 0 and self._nudge is None
+        if has_errors not in self._shifts:
+            self._shifts[has_errors] = self.predictor.shift(rows, int(has_errors))
+        return self._shifts[has_errors]
+
+    def _with_absorbed(
+        self, summands: list[_Linear], shift: Shift, rows: Rows, order: int
+    ) -> tuple[Jet, Array | None]:
+        piece, design = _piece(shift), self.predictor.spec.equations[0].design
+        if (cone := self.predictor.separation[0]) is not None:
+            is_infinite = np.zeros(len(design.kept), dtype=bool)
+            is_infinite[design.kept] = cone.null.any(axis=1)
+            if any(rows.changes(p) and is_infinite[p.start : p.stop].any() for p in design.parts):
+                piece = piece._replace(matrix=piece.matrix * np.nan)  # a limit has no error
+        value = shift.value if self._nudge is None else shift.value + self._nudge
+        self._shifted.append(len(self.chain.pieces))
+        index, side = self._jet(0, [*summands, _Linear(piece, value, shift.projection)], order)
+        if shift.side is None:
+            return index, side
+        return index, shift.side if side is None else np.where(shift.side == 0, side, shift.side)
 
     def slope(self, quantity: Jet, indices: Indices, variable: str) -> Jet:
         """The derivative in a variable of a `quantity` that was computed from `indices`."""
@@ -153,6 +179,11 @@ class Evaluator:
         if column in rows.fixed:
             return rows.fixed[column]
         return None if column is None else rows.quantity(lambda block: block.offset(equation))
+
+
+def _piece(shift: Shift) -> Piece:
+    slopes = np.zeros((1, 0)) if shift.slopes is None else shift.slopes
+    return Piece(slopes, slice(slopes.shape[1]))
 
 
 def _unknown_where(absent: Array | None, side: Array | None) -> Array | None:

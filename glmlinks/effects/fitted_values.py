@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data.sample import Sample
+from glmlinks.effects.absorbed import AbsorbedShifts
 from glmlinks.effects.evaluator import Evaluator
 from glmlinks.effects.predictor import Predictor
 from glmlinks.effects.quantities import Risks, by_row
@@ -33,6 +34,8 @@ def predictor_of(fit: Fit, which: Any = "mean", given: Any = None) -> Predictor:
         raise ValueError(family.no_probabilities)
     count = len(spec.equations)
     plain = Predictor(spec, family, fit.parameters.slots[:count], fit.cones or (None,) * count)
+    if fit.absorbed is not None:
+        plain = replace(plain, separation=(fit.absorbed.cone,), absorbed=AbsorbedShifts(fit))
     return family.predictor(plain, fit, which, given) if isinstance(family, HasPredictor) else plain
 
 

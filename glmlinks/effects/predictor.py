@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -18,7 +18,9 @@ from glmlinks.data.messages import check_choice
 from glmlinks.data.reading.columns import Column
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification
+from glmlinks.effects.absorbed import AbsorbedShifts
 from glmlinks.effects.scenarios import Rows
+from glmlinks.effects.shifts import Shift
 from glmlinks.fitting.family import Family
 from glmlinks.links import Link
 from glmlinks.numerics import Array, Numeric
@@ -54,23 +56,6 @@ class Indices(NamedTuple):
         return self._replace(
             linear=[self.linear[v] for v in views], sides=[self.sides[v] for v in views]
         )
-
-
-class Shift(NamedTuple):
-    """The predicted random effect of some rows.
-
-    Attributes
-    ----------
-    value : ndarray
-    slopes : ndarray or None
-        Its derivatives in the parameters.
-    errors : sparse array
-        Its loadings on the independent standard normal errors of the units' predictions.
-    """
-
-    value: Array
-    slopes: Array | None
-    errors: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,12 +102,14 @@ class Predictor:
         Each equation's coefficients.
     separation : tuple
         Each equation's cone of separating directions, or None.
+    absorbed : AbsorbedShifts or None
     """
 
     spec: Specification
     family: Family
     slots: tuple[slice, ...]
     separation: tuple[Cone | None, ...]
+    absorbed: AbsorbedShifts | None = field(default=None, kw_only=True)
 
     #: Values of ``which`` that a subclass adds.
     further_choices: ClassVar[tuple[str, ...]] = ()
@@ -190,14 +177,20 @@ class Predictor:
     @property
     def is_conditional(self) -> bool:
         """Whether the probabilities are conditional on a `shift`."""
-        return False
+        return self.absorbed is not None
 
     def shift(self, rows: Rows, order: int) -> Shift | None:
-        """The random effect that the probabilities are conditional on, if there is one."""
-        return None
+        """The fixed or random effects that the probabilities are conditional on, if any."""
+        return None if self.absorbed is None else self.absorbed.of(rows, order)
+
+    def shift_loadings(self, sums: Array) -> Array:
+        """From rows of `Shift.sums` to their loadings on independent standard errors."""
+        return sums if self.absorbed is None else self.absorbed.loadings(sums)
 
     def uncertain(self, sample: Sample) -> Sample:
         """The rows that are not predicted perfectly; all rows if there are none such."""
+        if self.absorbed is not None:
+            return self.absorbed.uncertain(sample)
         if not any(self.separation):
             return sample
 
@@ -219,7 +212,7 @@ class Predictor:
 
     def caveats(self, which: Any) -> list[str]:
         """Notes on what the probabilities are."""
-        return []
+        return [] if self.absorbed is None else self.absorbed.caveats
 
     @property
     def data_spec(self) -> Specification:

@@ -75,7 +75,20 @@ def averages(
     """The weighted mean of each quantity, along the last axis, and the means' Jacobian."""
 
     def sums(part: Rows) -> tuple[Array, Array | None, Array]:
-        evaluator, weights = Evaluator(predictor, params), part.weights
+        values, gradients, totals = plain_sums(part, Evaluator(predictor, params), order)
+        if terms := predictor.absorbed and predictor.absorbed.correction(part):
+            corrected = sum(
+                weight * plain_sums(part, Evaluator(predictor, coefficients, nudge), 0)[0]
+                for weight, coefficients, nudge in terms
+            )
+            # Where every row is certain, the weights would only add their round-off.
+            values = np.where(
+                np.isclose(corrected, values, 1e-9, 0) | np.isinf(values), values, corrected
+            )
+        return values, gradients, totals
+
+    def plain_sums(part: Rows, evaluator: Evaluator, order: int) -> tuple[Array, Any, Array]:
+        weights = part.weights
         values, gradients, totals = [], [], []
         for label, (jet, _) in zip(
             quantities.labels, quantities.jets(evaluator, part, order), strict=True
@@ -99,7 +112,10 @@ def averages(
                 _in_chunks, sums, rows.fixed, rows.gaps, params, predictor.family.cost
             )
             values, jacobian, totals = rows.block.sum(lambda b: functools.reduce(add, chunks(b)))
-        return values / totals, None if jacobian is None else jacobian / totals[:, None]
+        if jacobian is None:
+            return values / totals, None
+        own, further = np.hsplit(jacobian / totals[:, None], [params.shape[-1]])
+        return values / totals, np.hstack([own, predictor.shift_loadings(further)])
 
 
 def by_row(

@@ -86,6 +86,8 @@ class Query:
         """The named variables, as they act on the targets."""
         chosen, spec = [], self.predictor.spec
         for variable in self.variables.select(names):
+            if spec.absorbed and set(variable.expression.variables) & set(spec.absorbed.variables):
+                continue  # its own effect is among the fixed ones
             if spec is not self.predictor.data_spec:
                 # The one equation of long data is that of every outcome.
                 variable = replace(variable, equations=frozenset(range(len(spec.equations))))

@@ -147,6 +147,8 @@ def settings(
     columns = dict(enumerate(spec.equations[0].design.names))
     names = [columns.get(key, key) for key in values]
     for name in names:
+        if spec.absorbed and name in spec.absorbed.variables:
+            raise ValueError(f"{name} is absorbed, so it cannot be set. For its levels, use by=.")
         if name not in known and name not in variables:
             raise _unknown(name, known)
     grids = [[value] if np.ndim(value) == 0 else list(value) for value in values.values()]

@@ -8,6 +8,7 @@ import numpy as np
 
 from glmlinks.data.messages import check_choice
 from glmlinks.fitting import firth, separation, starts
+from glmlinks.fitting.absorbed.estimators import Absorbing, AbsorbingLeastSquares, BiasCorrected
 from glmlinks.fitting.family import Family
 from glmlinks.fitting.fit import Estimator, Fit
 from glmlinks.fitting.problem import Problem
@@ -184,9 +185,18 @@ def penalised(method: str, alpha: float | None, family: Family) -> Estimator:
     return PENALISED[method]() if alpha is None else Ridge(float(alpha))
 
 
-def unpenalised(family: Family) -> Estimator:
-    """The estimator of ``fit``."""
-    return LeastSquares() if family.is_least_squares else MaximumLikelihood()
+def unpenalised(problem: Problem, bias_correction: bool | None = False) -> Estimator:
+    """The estimator of ``fit``. With None, any bias from absorbed effects is corrected."""
+    if problem.spec.absorbed is None:
+        if bias_correction:
+            raise ValueError(
+                "bias_correction is for absorbed effects, as in 'y ~ x | id'. For the bias of a "
+                "small sample, use fit_regularized('firth')."
+            )
+        return LeastSquares() if problem.family.is_least_squares else MaximumLikelihood()
+    if problem.family.is_least_squares:
+        return AbsorbingLeastSquares()
+    return BiasCorrected() if bias_correction or bias_correction is None else Absorbing()
 
 
 def _shrunk(problem: Problem, units: Standardized, precision: Array, is_cauchy: bool) -> Objective:

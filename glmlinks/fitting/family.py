@@ -155,6 +155,11 @@ class Family:
         """The scipy distribution of each row's successes."""
         return stats.binom(trials.astype(np.int64), probability)
 
+    @property
+    def has_fixed_curvature(self) -> bool:
+        """Whether the observed information is the expected one."""
+        return self.is_least_squares or (self.is_binomial and self.links[0].is_logistic)
+
     # Its parameters, and how they are fitted.
 
     def blocks(self) -> list[ScalarBlock]:

@@ -17,6 +17,7 @@ from glmlinks.data.sample import Sample
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.problem import Kernel, Problem
 from glmlinks.fitting.search import Controls
+from glmlinks.links import Link
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import row_sum, solve_positive, unit_diagonal, weighted_cross
 from glmlinks.numerics.newton import Evaluation, Status
@@ -74,19 +75,7 @@ class _Terms:
         )
 
     def factors(self, index: Array) -> tuple[Array, Array, Array]:
-        """For one trial: w, its derivative, and c."""
-        (link,) = self.kernel.family.links
-        _, rise, rise_slope = link.logcdf_derivatives(index)
-        if link.is_logistic:
-            slope = -rise_slope * (2 * rise - 1 / getattr(link, "scale", 1))
-            return -rise_slope, slope, slope
-        _, fall, fall_slope = link.logsf_derivatives(index)
-        information, slope = -rise * fall, -rise_slope * fall - rise * fall_slope
-        adjustment = slope if self.is_jeffreys else -fall * rise_slope + information * rise
-        vanishes = ~(information > 0)
-        if vanishes.any():
-            information[vanishes] = slope[vanishes] = adjustment[vanishes] = 0.0
-        return information, slope, adjustment
+        return information_factors(self.kernel.family.links[0], index, self.is_jeffreys)
 
     def value_and_information(self, block: Sample) -> tuple[float, Array]:
         matrix, index, rows = self.indices(block, 0)
@@ -123,6 +112,21 @@ class _Terms:
             left = left + pairs @ (matrix[part] * adjustment[..., part, None])
             right = right + pairs @ (matrix[part] * slope[..., part, None])
         return score, weighted_cross(matrix, curvature, matrix), left, right
+
+
+def information_factors(link: Link, index: Array, is_jeffreys: bool) -> tuple[Array, Array, Array]:
+    """For one trial: w, its derivative, and c."""
+    _, rise, rise_slope = link.logcdf_derivatives(index)
+    if link.is_logistic:
+        slope = -rise_slope * (2 * rise - 1 / getattr(link, "scale", 1))
+        return -rise_slope, slope, slope
+    _, fall, fall_slope = link.logsf_derivatives(index)
+    information, slope = -rise * fall, -rise_slope * fall - rise * fall_slope
+    adjustment = slope if is_jeffreys else -fall * rise_slope + information * rise
+    vanishes = ~(information > 0)
+    if vanishes.any():
+        information[vanishes] = slope[vanishes] = adjustment[vanishes] = 0.0
+    return information, slope, adjustment
 
 
 def reduce_bias(near: Fit, controls: Controls) -> Fit:

@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from glmlinks.fitting.fixed_effects import FixedEffects
 from glmlinks.fitting.maxima import NEAR, Landscape
 from glmlinks.fitting.parameters import Cones, Parameters
 from glmlinks.fitting.problem import Problem
@@ -70,6 +71,7 @@ class Fit:
         The points and values of other maxima that come near this one; None if none was met.
     approximation : Approximation or None
     shape : LinkShape or None
+    absorbed : FixedEffects or None
     """
 
     problem: Problem
@@ -83,6 +85,7 @@ class Fit:
     rivals: list[tuple[Array, float]] | None = None
     approximation: Approximation | None = None
     shape: LinkShape | None = None
+    absorbed: FixedEffects | None = None
 
     @classmethod
     def of(cls, problem: Problem, estimator: Estimator, peaks: list[Peak]) -> Fit:
@@ -92,11 +95,6 @@ class Fit:
         found = best.point, float(best.value), best.hessian, peaks[0].free, best.status
         rivals = near[:_MOST_RIVALS] if others else None
         return cls(problem, estimator, *found, best.iterations, rivals)
-
-    @classmethod
-    def at(cls, problem: Problem, theta: Array) -> Fit:
-        """A point that was not found by a search, to predict from."""
-        return cls(problem, Estimator(), theta, np.nan, np.zeros((len(theta),) * 2), problem.free)
 
     @property
     def converged(self) -> bool:
@@ -153,6 +151,16 @@ class Fit:
         """The inverse of the negated Hessian, within the free directions."""
         return inverse_within(-self.hessian, self.free)
 
+    @property
+    def absorbed_rank(self) -> int:
+        """How many absorbed effects were estimated beside the parameters."""
+        return 0 if self.absorbed is None else self.absorbed.rank
+
+    def tangent(self, expected: bool = False) -> Fit:
+        """The same over its `Problem.tangent`."""
+        problem = self.problem.tangent(self.theta, expected)
+        return self if problem is self.problem else replace(self, problem=problem)
+
     def sides(self, matrix: Array) -> Array:
         """See `Parameters.sides`."""
         return self.parameters.sides(matrix, self.cones)
@@ -184,12 +192,15 @@ class Estimator:
     reduces_bias : bool
         Whether it is Firth's or Jeffreys's, whose errors use the expected information and whose
         tables use the profile.
+    corrects_bias : bool
+        Whether it moves away from the maximum, so that no test can rest on its objective.
     """
 
     name: ClassVar[str] = "maximum likelihood"
     is_penalised: ClassVar[bool] = False
     is_concave: ClassVar[bool] = True
     reduces_bias: ClassVar[bool] = False
+    corrects_bias: ClassVar[bool] = False
 
     @property
     def note(self) -> str:
@@ -206,6 +217,10 @@ class Estimator:
     def run(self, problem: Problem, controls: Controls) -> Fit:
         """The estimate for the family as it stands."""
         raise NotImplementedError
+
+    def at(self, problem: Problem, theta: Array) -> Fit:
+        """A point that was not found by a search, to predict from."""
+        return Fit(problem, self, theta, np.nan, np.zeros((len(theta),) * 2), problem.free)
 
     def objective(self, problem: Problem) -> Objective:
         """What is maximised, and what tests and profiles rest on."""

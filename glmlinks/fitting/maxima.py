@@ -212,13 +212,13 @@ class Landscape:
 
     def _climb_many(self, starts: Array, floor: float) -> list[Maximum]:
         """Roughly, and as many at once as the memory of one block allows."""
-        family, sample = self.problem.family, self.problem.sample
+        sample = self.problem.sample
         size = _STACKED_CELLS // (sample.totals.rows * len(self.problem.free))
         low, high = self.problem.parameters.edges
 
         def evaluate(points: Array, which: Array) -> Evaluation:
             inside = np.clip(points, low, high)
-            if size > 1 and family.can_stack:
+            if size > 1 and self.problem.can_stack:
                 parts = [self.objective(inside[at], 2) for at in row_slices(len(points), size)]
                 value, gradient, hessian = map(np.concatenate, zip(*parts, strict=True))
             else:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.sample import Sample, weigh
+from glmlinks.data.sample import Sample, Totals, weigh
 from glmlinks.data.specification import Specification
 from glmlinks.fitting.family import Family
 from glmlinks.fitting.parameters import Cones, Parameters
@@ -115,13 +115,37 @@ class Problem:
                 "resid_pearson, or the model's score_obs and hessian."
             )
 
+        problem = self.tangent(theta)
+
         def derivatives(block: Sample) -> Array:
-            _, indices, scalars = self.parameters.jets(block, theta, 2)
+            _, indices, scalars = problem.parameters.jets(block, theta, 2)
             rows = self.family.loglike(indices, scalars, block)
             information = self.family.information(indices, scalars, block).second[0, 0]
             return np.column_stack([rows.first[0], rows.second[0, 0], information])
 
-        return self.sample.collect(derivatives).T
+        return problem.sample.collect(derivatives).T
+
+    def tangent(self, theta: Array, expected: bool = False) -> Problem:
+        """A problem whose blocks give the scores and the observed, or `expected`, information here.
+
+        That is the problem itself, unless it has absorbed effects.
+        """
+        return self
+
+    @property
+    def can_stack(self) -> bool:
+        """Whether it has second derivatives for many thetas at once."""
+        return self.family.can_stack
+
+    @property
+    def absorbed_rank(self) -> int:
+        """How many absorbed effects are estimated beside the parameters."""
+        return 0
+
+    @property
+    def totals(self) -> Totals:
+        """Those of the rows that count as observations."""
+        return self.dataset.sample.totals
 
     @property
     def spec(self) -> Specification:

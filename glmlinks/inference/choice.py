@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import check_choice, check_keywords
+from glmlinks.data.reading.columns import label_columns
 from glmlinks.data.sample import Sample, require_constant_in_groups
 from glmlinks.fitting.problem import Problem
-from glmlinks.inference.clusters import Clustered, Grouping
+from glmlinks.inference.clusters import ENOUGH_CLUSTERS, Clustered, Grouping
 from glmlinks.inference.covariance import Covariance, Sandwich
 from glmlinks.inference.resampling import Bootstrap, Replicated
 from glmlinks.inference.surveys import Linearised, with_psus
@@ -45,6 +45,8 @@ def choose(
     check_choice("information", information, ["observed", "expected"])
     kind, scale = COVARIANCES[cov_type][0], _checked_scale(problem, scale, cov_type)
     own: dict[str, Any] = {}
+    if kind is Bootstrap and keywords.get("groups") is None and dataset.spec.survey is None:
+        keywords["groups"] = _panels(dataset)
     if keywords.get("groups") is not None:
         dataset, own["ways"] = _with_clusters(dataset, keywords["groups"])
     if {"psu", "groups"} <= set(dataset.spec.option_columns):
@@ -130,6 +132,14 @@ def _bootstrap_options(dataset: Dataset, keywords: Mapping[str, Any], ways: int)
     }
 
 
+def _panels(dataset: Dataset) -> Any:
+    """The levels of the largest absorbed factor, if they are many enough to draw; else None."""
+    if dataset.spec.absorbed is None or (levels := dataset.sample.absorbed) is None:
+        return None
+    # Drawing rows would leave each level fewer distinct ones, and so add to the bias.
+    return levels.codes[0] if levels.sizes[0] >= ENOUGH_CLUSTERS else None
+
+
 def check_reps(reps: Any) -> None:
     """Refuse a number of replicates that is none, or too small for a tail."""
     if not isinstance(reps, numbers.Integral) or reps < 19:
@@ -138,13 +148,7 @@ def check_reps(reps: Any) -> None:
 
 def _ways(groups: Any) -> list[Any]:
     """Each way's column name or labels."""
-    if isinstance(groups, pd.DataFrame):
-        ways = [column for _, column in groups.items()]
-    elif isinstance(groups, list | tuple) and len(groups) <= _MOST_WAYS:
-        is_several = all(isinstance(way, str) or np.ndim(way) == 1 for way in groups)
-        ways = list(groups) if is_several else [groups]
-    else:
-        ways = list(np.transpose(groups)) if np.ndim(groups) == 2 else [groups]
+    ways = label_columns(groups)
     if not 0 < len(ways) <= _MOST_WAYS:
         raise ValueError(f"Errors are clustered in one to {_MOST_WAYS} ways, not {len(ways)}.")
     return ways

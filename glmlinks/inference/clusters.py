@@ -74,8 +74,9 @@ class Clustered(Sandwich):
         """Choose the jackknife if the clusters are few, and t with the jackknife."""
         chosen = self
         if self.is_jackknife is None:
+            local = fit.tangent()
             least = min(
-                jackknife.effective_clusters(fit, self._clustered_by(fit.problem, [way]))
+                jackknife.effective_clusters(local, self._clustered_by(local.problem, [way]))
                 for way in self.ways
             )
             chosen = replace(self, is_jackknife=least < ENOUGH_CLUSTERS - 1e-6, effective=least)

@@ -10,6 +10,7 @@ import numpy as np
 
 from glmlinks.data.dataset import Dataset
 from glmlinks.fitting import separation
+from glmlinks.fitting.absorbed.problem import Tangent
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.problem import Problem
 from glmlinks.inference import sandwich
@@ -31,6 +32,8 @@ class Covariance:
     information: str = "observed"
     scale: str | float | None = None
     use_t: bool | None = False
+    #: The ways in which rows are clustered, where a subclass has any.
+    ways: tuple[Any, ...] = ()
     #: Whether the errors hold without the likelihood being right.
     is_sandwich: ClassVar[bool] = False
     #: Whether they hold for rows that depend on each other. No other test may then ignore that.
@@ -98,7 +101,9 @@ class Sandwich(Covariance):
 
     def estimate(self, fit: Fit, dispersion: float) -> dict[str, Any]:
         """See `Covariance.estimate`."""
-        problem, information = fit.problem, self.information_of(fit, fit.problem)
+        information = self.information_of(fit, fit.problem)
+        fit = fit.tangent(self.uses_expected(fit))
+        problem = fit.problem
         bread = inverse_within(information, fit.free)
         errors = self.around(problem, fit.theta, bread, fit.free)
         weight = problem.dataset.sample.totals.mean_weight
@@ -115,8 +120,11 @@ class Sandwich(Covariance):
 
     def around(self, problem: Problem, theta: Array, bread: Array, free: Array) -> dict[str, Any]:
         """See `Covariance.around`."""
-        inverse, rank = None, free.shape[1]
-        if power := {"HC2": 0.5, "HC3": 1.0}.get(self.cov_type, 0.0):
+        inverse, rank = None, free.shape[1] + problem.absorbed_rank
+        power = {"HC2": 0.5, "HC3": 1.0}.get(self.cov_type, 0.0)
+        if power and isinstance(problem, Tangent):
+            problem = problem.inflated(problem.leverage(theta, free), power)
+        elif power:
             inverse = inverse_within(problem.information(theta), free)
         meat, count = sandwich.unit_products(problem, theta, inverse, power)
         if count <= rank:

@@ -181,13 +181,13 @@ class Inference:
     @property
     @remembered("nobs")
     def nobs(self) -> int:
-        """The rows used, times their frequency weights."""
-        return int(self.dataset.sample.totals.nobs)
+        """The rows used, times their frequency weights; without any that are set aside."""
+        return int(self.fit.problem.totals.nobs)
 
     @property
     def df_resid(self) -> int:
         """`nobs` less the number of parameters."""
-        return self.nobs - self.fit.parameters.size
+        return self.nobs - self.fit.parameters.size - self.fit.absorbed_rank
 
     @property
     def df_model(self) -> int:
@@ -197,19 +197,24 @@ class Inference:
 
     @property
     def parameter_count(self) -> int:
-        """With an estimated shape of the link."""
-        return self.fit.parameters.size + (self.fit.shape is not None)
+        """With an estimated shape of the link, and any absorbed effects."""
+        return self.fit.parameters.size + self.fit.absorbed_rank + (self.fit.shape is not None)
 
     @property
     @remembered("totals")
     def totals(self) -> dict[str, float]:
         """The ``trials``, their ``weight``, and the binomial coefficients' ``log_combinations``."""
-        totals = self.dataset.sample.totals
+        totals = self.fit.problem.totals
         return {
             "trials": float(totals.trials),
             "weight": float(totals.successes[0] + totals.failures[0]),
             "log_combinations": float(totals.log_combinations),
         }
+
+    @property
+    def mean_weight(self) -> float:
+        """The mean sampling weight of an individual."""
+        return self.totals["weight"] / self.totals["trials"]
 
     @property
     @remembered("fingerprint")
@@ -227,7 +232,7 @@ class Inference:
     @property
     @remembered("null_loglike")
     def null_loglike(self) -> float:
-        """That of the model with only its intercepts, offsets and scalars."""
+        """That of the model with only its intercepts or absorbed effects, offsets and scalars."""
         totals = self.dataset.sample.totals
         if not (totals.successes.all() and totals.failures.all()):
             return np.nan  # an outcome that never varies has no finite intercept
@@ -236,7 +241,7 @@ class Inference:
             [["const"] * width for width in widths],
             lambda rows: [np.ones((rows.size, width)) for width in widths],
         )
-        null = unpenalised(problem.family).fit(problem)
+        null = unpenalised(problem).fit(problem)
         # Intercepts alone may not identify rho, but the maximum is still the maximum.
         return null.value if null.status in (Status.CONVERGED, Status.FLAT) else np.nan
 
@@ -286,7 +291,8 @@ class Inference:
     @property
     def trusts_likelihood(self) -> bool:
         """Whether likelihood-ratio tests say what the covariance does."""
-        return not (self.covariance.is_sandwich or self.is_weighted or self.fit.drift is not None)
+        is_maximum = self.fit.drift is None and not self.fit.estimator.corrects_bias
+        return is_maximum and not (self.covariance.is_sandwich or self.is_weighted)
 
     def require_likelihood(self, what: str) -> None:
         """Refuse `what` under sampling weights or a survey design."""

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from glmlinks.data.sample import Sample, weigh
+from glmlinks.fitting.absorbed.problem import Tangent
 from glmlinks.fitting.family import NoExpectedInformation
 from glmlinks.fitting.fit import Fit
 from glmlinks.inference.fitted import Inference
@@ -69,7 +70,13 @@ def _leverage_and_scores(fit: Fit) -> tuple[Array, Array, Array]:
 
     Without an expected information, leverage comes from the outer products of the scores.
     """
-    kernel, theta, sample = fit.problem.kernel, fit.theta, fit.problem.sample
+    problem, theta = fit.problem.tangent(fit.theta, expected=True), fit.theta
+    kernel, sample = problem.kernel, problem.sample
+    if isinstance(problem, Tangent):
+        leverage = problem.leverage(theta, fit.free)
+        rows = problem.inflated(leverage, 1.0).sample
+        scores = rows.collect(lambda block: kernel.scores(block, theta, block.sampling))
+        return leverage, scores, inverse_within(problem.information(theta), fit.free)
 
     def measure(block: Sample) -> Array:
         hat = Hat.of(kernel, theta, inverse, block)

@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 
 from glmlinks.data.sample import Sample, level_keys, weigh
+from glmlinks.fitting.absorbed.problem import Tangent
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.problem import Kernel, Problem
 from glmlinks.inference.sandwich import informative
 from glmlinks.numerics import Array
+from glmlinks.numerics.levels import is_nested
 from glmlinks.numerics.linalg import gram, square_root
 from glmlinks.numerics.parallel import add
 
 #: The most entries of the clusters' Hessians that are held at once.
 _MOST_CELLS = 2**22
+#: The most clusters times rows for which absorbed effects are found again without each cluster.
+_MOST_REFITTED_ROWS = 10**7
 
 
 def effective_clusters(fit: Fit, problem: Problem) -> float:
@@ -57,6 +61,8 @@ def _curvatures(kernel: Kernel, theta: Array, directions: Array, block: Sample) 
 def squared_steps(problem: Problem, theta: Array, bread: Array) -> tuple[Array, int]:
     """The sum of the outer products of the Newton steps without each cluster; and their number."""
     size, sample = len(theta), problem.sample
+    if isinstance(problem, Tangent) and (exact := _with_effects(problem, theta)) is not None:
+        return _steps(square_root(bread), exact)
     count = sample.reduce_sums_by("cluster", lambda _, members: members.sum(axis=1)[:, None], len)
     batches = count * size**2 // _MOST_CELLS + 1
     parts = (
@@ -68,6 +74,28 @@ def squared_steps(problem: Problem, theta: Array, bread: Array) -> tuple[Array, 
     return functools.reduce(
         add, (part.reduce_sums_by("cluster", sums, finish) for part in parts if part.totals.rows)
     )
+
+
+def _with_effects(problem: Tangent, theta: Array) -> Array | None:
+    """The rows of `_derivatives`, where the effects that span clusters move without each too.
+
+    None if there are no such effects, or so many clusters that each hardly moves them.
+    """
+    panel, clusters = problem.source.panel, problem.sample.labels["cluster"].codes
+    present = np.flatnonzero(np.bincount(clusters[panel.used]))
+    is_long = len(present) > 50 and len(present) * panel.sample.size > _MOST_REFITTED_ROWS
+    if is_long or all(is_nested(codes, clusters) for codes in panel.levels.codes):
+        return None
+    terms, whole = problem.source.terms(theta), problem.source.quadratic(theta, expected=False)
+    sums = []
+    for cluster in present:
+        others = clusters != cluster
+        rest = panel.quadratic(
+            terms._replace(scores=terms.scores * others, weights=terms.weights * others), 1e-7
+        )
+        hessian = rest.information - whole.information
+        sums.append([1.0, *whole.gradient - rest.gradient, *hessian.ravel()])
+    return np.array(sums)
 
 
 def _batch(number: int, batches: int, sample: Sample) -> Sample:

@@ -98,7 +98,9 @@ def _summary_tests(inference: Inference) -> list[dict[str, Any]]:
     is_robust = inference.covariance.is_sandwich or inference.is_weighted
     if inference.df_model and is_curved(inference):
         found.append(tests.overall(_profiler(inference)))
-    elif inference.df_model and (is_robust or fit.estimator.is_penalised):
+    elif inference.df_model and (
+        is_robust or fit.estimator.is_penalised or fit.estimator.corrects_bias
+    ):
         found.append(tests.wald(inference, tests.no_slopes(inference)))
     elif inference.df_model:
         found.append(tests.overall(inference))
@@ -147,7 +149,7 @@ def notes(inference: Inference) -> list[str]:
 def region(inference: Inference) -> Region | None:
     """The parameters that the likelihood allows, for effects; None if normal theory serves."""
     fit, has_limit = inference.fit, not inference.fit.is_regular.all()
-    if not (inference.profiles and fit.converged) or fit.drift is not None:
+    if not (inference.profiles and fit.converged) or fit.drift is not None or fit.absorbed:
         return None
     if not (has_limit or is_curved(inference) or _close_rivals(fit)):
         return None

@@ -23,6 +23,7 @@ def restricted_maximum(
     fit: Fit, matrix: Array, values: Array, near: Array | None = None, explores: bool = True
 ) -> Maximum:
     """The maximum where ``matrix @ params == values``, searched from `near` or else the fit."""
+    require_maximum(fit)
     # A restriction on an infinite coefficient brings the separated rows back in.
     is_limit = not fit.sides(matrix).any()
     problem, parameters = fit.problem if is_limit else fit.problem.at_limit(()), fit.parameters
@@ -58,8 +59,19 @@ def drop(inference: Inference, found: Maximum) -> float:
     return 2 * (inference.fit.value - found.value) / inference.scale if found.converged else np.nan
 
 
+def require_maximum(fit: Fit) -> None:
+    """Refuse to compare maxima of the likelihood for a fit that has left its own."""
+    if fit.estimator.corrects_bias:
+        raise ValueError(
+            "Likelihood-ratio, score and wild tests and profiles rest on maxima of the likelihood, "
+            "which have the bias that this fit corrects. Use Wald tests or the bootstrap; or, with "
+            "many rows in each level, fit(bias_correction=False)."
+        )
+
+
 def require_profile(inference: Inference, what: str) -> None:
     """Refuse `what`, which rests on restricted fits, where those would mislead."""
+    require_maximum(inference.fit)
     if not inference.covariance.allows_dependence:  # or else its design effects adjust it
         inference.require_likelihood(what)
     if inference.fit.drift is not None:

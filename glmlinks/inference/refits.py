@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from glmlinks.data.sample import Sample
+from glmlinks.fitting.absorbed.problem import problem_of
 from glmlinks.fitting.fit import Fit
-from glmlinks.fitting.problem import Problem
 from glmlinks.fitting.search import Controls
 from glmlinks.fitting.separation import SeparationError
 from glmlinks.numerics import Array
@@ -68,7 +68,7 @@ def _can_stack(fit: Fit, sample: Sample) -> bool:
         return False
     is_small = sample.size * len(fit.theta) <= 2**21
     is_plain = fit.converged and bool(fit.is_regular.all())
-    return is_small and is_plain and fit.problem.family.can_stack
+    return is_small and is_plain and fit.problem.can_stack
 
 
 @np.errstate(all="ignore")
@@ -92,7 +92,7 @@ def _stacked(fit: Fit, sample: Sample, pulls: Array, weights: list[Array]) -> tu
 def _alone(fit: Fit, sample: Sample, weights: Callable[[Sample], Array]) -> tuple[Array, int]:
     # A penalty goes by the mean weight, so there the rows of weight zero must stay.
     rows = sample.map(functools.partial(_weighted, weights, fit.estimator.is_penalised))
-    problem = Problem(replace(fit.problem.dataset, rows=rows), fit.problem.family, fit.parameters)
+    problem = problem_of(replace(fit.problem.dataset, rows=rows), fit.problem.family)
     start = np.where(fit.on_boundary, np.clip(fit.theta, -2, 2), fit.theta)
     try:
         refit = fit.estimator.run(problem, Controls(tol=1e-6, start=start, explores=False))

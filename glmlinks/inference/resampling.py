@@ -102,7 +102,7 @@ def _unseen(
     dataset, found = fit.problem.dataset, [np.zeros((len(fit.theta), 0))]
     if clustered is not None and fit.converged:
         root = fit.free @ inverse_root(fit.free.T @ fit.hessian @ fit.free)
-        found.append(within_one_cluster(clustered, fit.theta, root, *numbers))
+        found.append(within_one_cluster(clustered.tangent(fit.theta), fit.theta, root, *numbers))
     if fit.estimator.is_penalised and (cones := separation.cones(dataset)):
         null = fit.parameters.open_directions(cones)
         found.append(null @ inverse_root(null.T @ fit.hessian @ null))

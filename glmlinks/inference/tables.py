@@ -17,6 +17,7 @@ from glmlinks.fitting.problem import Problem
 from glmlinks.inference import limits
 from glmlinks.inference.estimates import Estimates
 from glmlinks.inference.fitted import BLIND_NOTE, Inference
+from glmlinks.inference.panel_notes import absorbed_facts, absorbed_notes, short_panel_note
 from glmlinks.inference.summary import Section, Summary, interval_header, p_value, row_format
 from glmlinks.numerics import Array
 
@@ -48,6 +49,7 @@ def summary(
     left = [
         *family.outcome_facts(fit.problem.spec, yname),
         *family.facts(),
+        *absorbed_facts(fit),
         ("Method", "quasi-likelihood" if inference.covariance.scale else fit.estimator.name),
         ("Covariance", inference.covariance_name),
         ("Converged", "yes" if fit.converged else "NO"),
@@ -103,7 +105,8 @@ def data_notes(dataset: Dataset) -> list[str]:
     """The rows and columns that were left out."""
     notes = [f"Rows left out: {describe_dropped(dataset.dropped)}."] if dataset.dropped else []
     if aliased := aliased_columns(dataset.spec):
-        notes.append(f"Left out as constant or collinear: {', '.join(aliased)}.")
+        cause = "absorbed" if dataset.spec.absorbed else "constant"
+        notes.append(f"Left out as {cause} or collinear: {', '.join(aliased)}.")
     return notes
 
 
@@ -228,5 +231,6 @@ def _notes(inference: Inference) -> list[str]:
         )
     if inference.is_weighted and not inference.covariance.is_sandwich:
         notes.append("Nonrobust errors are not valid under sampling weights.")
-    notes += family.notes(fit.problem.spec) + data_notes(inference.dataset)
+    notes += filter(None, [short_panel_note(inference)])
+    notes += absorbed_notes(fit) + family.notes(fit.problem.spec) + data_notes(inference.dataset)
     return notes + (family.approximation_notes(*fit.approximation[:2]) if fit.approximation else [])

@@ -20,7 +20,7 @@ from glmlinks.fitting.problem import Problem
 from glmlinks.fitting.separation import SeparationWarning
 from glmlinks.inference.fitted import BLIND_NOTE, Inference
 from glmlinks.inference.hypotheses import HypothesisTest
-from glmlinks.inference.profiles import drop, require_profile, restricted_maximum
+from glmlinks.inference.profiles import drop, require_maximum, require_profile, restricted_maximum
 from glmlinks.inference.sandwich import unit_products
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import independent_columns, inverse_within, square_root, triangle
@@ -91,7 +91,7 @@ def of_ratio(
 
 def _relative(inference: Inference, effect: float) -> str:
     """A design effect without the unit of the sampling weights."""
-    return f"{effect * inference.totals['trials'] / inference.totals['weight']:.2f}"
+    return f"{effect / inference.mean_weight:.2f}"
 
 
 class Restricted(NamedTuple):
@@ -114,6 +114,7 @@ class Restricted(NamedTuple):
         problem = fit.problem.at_limit(()) if fit.sides(whole.matrix).any() else fit.problem
         basis, given = fit.parameters.basis, null.given
         free = problem.free if given is None else problem.holding(given @ basis).free
+        problem = problem.tangent(theta, not observed)
         _, gradient, hessian = problem(theta, 2)
         bread = inverse_within(-hessian if observed else problem.information(theta), free)
         if np.isnan(bread).any():
@@ -153,6 +154,7 @@ def overall(inference: Inference) -> HypothesisTest:
     """The likelihood-ratio test of no slopes."""
     if inference.fit.estimator.is_penalised:
         return likelihood_ratio(inference, no_slopes(inference))
+    require_maximum(inference.fit)
     if not inference.covariance.allows_dependence:
         inference.require_likelihood("likelihood-ratio test")
     statistic = 2 * (inference.loglike - inference.null_loglike) / inference.scale
@@ -305,6 +307,7 @@ def added_columns(
 
 def pregibon(inference: Inference) -> HypothesisTest:
     """Refit on each outcome's index and its square, and test the squares."""
+    inference.dataset.require_no_absorbed("The link test", "the index holds their noise")
     params, slots, spec = (
         inference.fit.unbounded,
         inference.fit.parameters.slots,

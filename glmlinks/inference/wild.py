@@ -38,7 +38,7 @@ class WildTest(Summarized):
 
     def __init__(self, inference: Inference, hypothesis: Any, reps: int, seed: Any) -> None:
         check_reps(reps)
-        if len(getattr(inference.covariance, "ways", ())) != 1:
+        if len(inference.covariance.ways) != 1:
             raise ValueError(
                 "wild_test needs a fit that is clustered one way. Use "
                 "get_robustcov_results('cluster', groups='column').wild_test(...)."

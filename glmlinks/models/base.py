@@ -21,9 +21,9 @@ from glmlinks.data.preparation import COMMON_OPTIONS, Layout, by_outcome, prepar
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.data.sources import Formulas
 from glmlinks.fitting import estimators, separation
+from glmlinks.fitting.absorbed.problem import problem_of
 from glmlinks.fitting.family import Family
-from glmlinks.fitting.fit import Estimator, Fit
-from glmlinks.fitting.problem import Problem
+from glmlinks.fitting.fit import Estimator
 from glmlinks.fitting.search import Controls
 from glmlinks.inference import covariance
 from glmlinks.inference.choice import choose
@@ -36,7 +36,7 @@ from glmlinks.storage.codec import Storable
 ResultsType = TypeVar("ResultsType", bound=Results)
 #: Keywords that statsmodels users type by habit, and that change nothing here.
 _HABITS = "disp method full_output skip_hessian warn_convergence gtol xtol ftol"
-_FIT_KEYWORDS = "start_params cov_type cov_kwds information scale maxiter tol use_t"
+_FIT_KEYWORDS = "start_params cov_type cov_kwds information scale maxiter tol use_t bias_correction"
 
 
 class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
@@ -61,7 +61,7 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
     def __init__(self, dataset: Dataset, family: Family, **options: Any) -> None:
         # statsmodels' constructor would copy and decompose the data; the dataset replaces it.
         self.dataset, self.spec, self.family, self.options = dataset, dataset.spec, family, options
-        self.problem = Problem.of(dataset, family)
+        self.problem = problem_of(dataset, family)
         self.param_names, self.nparams = self.problem.parameters.names, self.problem.parameters.size
         self.k_extra = len(family.scalars)
         self.k_constant = sum(bool(eq.design.constant.any()) for eq in self.spec.equations)
@@ -127,6 +127,7 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
         maxiter: int = 200,
         tol: float = 1e-8,
         use_t: bool | None = None,
+        bias_correction: bool | None = None,
         **habits: Any,
     ) -> ResultsType:
         """Fit by maximum likelihood, after an exact check for separation.
@@ -153,6 +154,9 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
             The search ends when a Newton step would gain under ``tol**2`` of the log-likelihood.
         use_t : bool, optional
             Whether to use t and F in place of normal and chi-square distributions.
+        bias_correction : bool, optional
+            With absorbed effects, whether to correct the bias that estimating them causes in the
+            coefficients and the average effects. That is the default; False gives fixest's.
         **habits
             statsmodels' ``disp``, ``method`` and ``full_output`` are accepted and ignored.
 
@@ -196,7 +200,7 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
             raise ValueError(f"fit has no penalty. Use fit_regularized({method!r}).")
         separation.require_variation(self.problem)
         controls = self._controls(start_params, maxiter, tol)
-        estimator = estimators.unpenalised(self.family)
+        estimator = estimators.unpenalised(self.problem, bias_correction)
         return self._fitted(estimator, controls, cov_type, cov_kwds, information, scale, use_t)
 
     def fit_regularized(
@@ -244,6 +248,7 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
         >>> model = gl.logit("I(executions > 0) ~ time + southern", states)
         >>> ratios = model.fit_regularized("firth").odds_ratios()
         """
+        self.dataset.require_no_absorbed("A penalty", "it would not reach the effects")
         estimator = estimators.penalised(method, alpha, self.family)
         controls = self._controls(start_params, maxiter, tol)
         return self._fitted(estimator, controls, cov_type, cov_kwds, "observed", None, use_t)
@@ -283,13 +288,14 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
 
     def loglikeobs(self, params: ArrayLike) -> Array:
         """Each unit's weighted share of `loglike` at `params`."""
-        kernel, theta = self.problem.kernel, self.problem.parameters.theta(params)
+        theta = self.problem.parameters.theta(params)
+        problem = self.problem.tangent(theta)
 
         def shares(block: Sample) -> Array:
-            units = kernel.units(block, theta) + block.unit_log_combinations()
+            units = problem.kernel.units(block, theta) + block.unit_log_combinations()
             return weigh(block.unit_weights, units)
 
-        return self.problem.sample.collect(shares, units=True)
+        return problem.sample.collect(shares, units=True)
 
     def score(self, params: ArrayLike) -> Array:
         """The gradient of `loglike` at `params`."""
@@ -298,9 +304,10 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
 
     def score_obs(self, params: ArrayLike) -> Array:
         """Each unit's weighted share of `score` at `params`."""
-        (theta, inverse), kernel = self._at(params), self.problem.kernel
-        scores = self.problem.sample.collect(
-            lambda b: kernel.scores(b, theta, b.unit_weights), True
+        theta, inverse = self._at(params)
+        problem = self.problem.tangent(theta)
+        scores = problem.sample.collect(
+            lambda b: problem.kernel.scores(b, theta, b.unit_weights), True
         )
         return scores @ inverse * self._precision
 
@@ -345,7 +352,9 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
         **options
             As in `Results.predict`.
         """
-        fit = Fit.at(self.problem, self.problem.parameters.theta(params))
+        fit = estimators.unpenalised(self.problem).at(
+            self.problem, self.problem.parameters.theta(params)
+        )
         record = {"covariance": {"matrix": fit.hessian, "clusters": 0}}
         results = self.results_class(self, Inference(fit, covariance.Covariance(), record))
         first = exog[0] if isinstance(exog, list) and exog else exog
@@ -412,12 +421,12 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
     @property
     def nobs(self) -> int:
         """The rows used, times their frequency weights."""
-        return int(self.dataset.sample.totals.nobs)
+        return int(self.problem.totals.nobs)
 
     @property
     def df_resid(self) -> int:
         """`nobs` less the number of parameters."""
-        return self.nobs - self.nparams
+        return self.nobs - self.nparams - self.problem.absorbed_rank
 
     def __repr__(self) -> str:
         columns = f"{self.endog_names} on {len(self.spec.coefficient_names)} columns"

@@ -38,6 +38,9 @@ class BinomialModel(Model[Results], stored_as="binomial"):
         See `glmlinks.links.resolve`.
     trials : array_like or str, optional
         For counts or proportions.
+    absorb : array_like, str or list, optional
+        The labels of one to three factors that get a fixed effect for each level. In a formula:
+        ``"y ~ x | id + year"``, where ``a:b`` crosses two.
     offset : array_like or str, optional
         Added to the index.
     freq_weights : array_like or str, optional
@@ -87,6 +90,7 @@ class BinomialModel(Model[Results], stored_as="binomial"):
         *,
         link: Any = "logit",
         trials: Any = None,
+        absorb: Any = None,
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
@@ -100,9 +104,16 @@ class BinomialModel(Model[Results], stored_as="binomial"):
         subset: Any = None,
         **unknown: Any,
     ) -> None:
-        dataset = dataset_of(locals(), Layout("BinomialModel", keywords=("link",)), "trials")
+        dataset = dataset_of(
+            locals(), Layout("BinomialModel", keywords=("link",)), "trials", "absorb"
+        )
         (link,) = links_of(dataset, link, "logit")
-        super().__init__(dataset, Binomial(link), link=link)
+        family = Binomial(link)
+        if dataset.spec.absorbed:
+            family.separation_advice = (
+                "For finite estimates, drop or merge those terms; fit_regularized needs dummies."
+            )
+        super().__init__(dataset, family, link=link)
 
     @classmethod
     def from_formula(
@@ -113,6 +124,7 @@ class BinomialModel(Model[Results], stored_as="binomial"):
         *,
         link: Any = "logit",
         trials: Any = None,
+        absorb: Any = None,
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
@@ -132,7 +144,7 @@ class BinomialModel(Model[Results], stored_as="binomial"):
         ----------
         formula, data, subset, eval_env
             As in `Model.from_formula`.
-        link, trials, offset, freq_weights, sampling_weights, missing, success
+        link, trials, absorb, offset, freq_weights, sampling_weights, missing, success
             As for `BinomialModel`.
         strata, psu, fpc, replicate_weights, replicate_scale
             A survey's design, as for `BinomialModel`.
@@ -146,6 +158,7 @@ def logit(
     subset: Any = None,
     *,
     trials: Any = None,
+    absorb: Any = None,
     offset: Any = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
@@ -165,7 +178,7 @@ def logit(
     ----------
     formula, data, subset, eval_env
         As in `Model.from_formula`.
-    trials, offset, freq_weights, sampling_weights, missing, success
+    trials, absorb, offset, freq_weights, sampling_weights, missing, success
         As for `BinomialModel`.
     strata, psu, fpc, replicate_weights, replicate_scale
         A survey's design, as for `BinomialModel`.
@@ -192,6 +205,7 @@ def probit(
     subset: Any = None,
     *,
     trials: Any = None,
+    absorb: Any = None,
     offset: Any = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
@@ -211,7 +225,7 @@ def probit(
     ----------
     formula, data, subset, eval_env
         As in `Model.from_formula`.
-    trials, offset, freq_weights, sampling_weights, missing, success
+    trials, absorb, offset, freq_weights, sampling_weights, missing, success
         As for `BinomialModel`.
     strata, psu, fpc, replicate_weights, replicate_scale
         A survey's design, as for `BinomialModel`.

@@ -37,8 +37,8 @@ class Conditional(SingleIndex):
     odds_ratio_meaning = "Each ratio compares rows of one group, with the other terms constant."
     no_probabilities = (
         "A conditional logit does not estimate the groups' intercepts, so it has no probabilities, "
-        "residuals or marginal effects. Use odds_ratios(); or, for effects on the probability, a "
-        "fit with fixed effects."
+        "residuals or marginal effects. Use odds_ratios(); or, for effects on the probability, "
+        "absorb the groups: gl.logit('y ~ x | id', data)."
     )
 
     def arranged(self, sample: Sample) -> Sample:

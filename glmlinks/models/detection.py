@@ -11,6 +11,7 @@ import pandas as pd
 from glmlinks.data.observation import Observation
 from glmlinks.data.sample import Sample
 from glmlinks.fitting import separation
+from glmlinks.fitting.absorbed.separation import verdict
 from glmlinks.fitting.parameters import Cones
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.models.base import Model
@@ -33,8 +34,14 @@ class Separation(Summarized):
     """
 
     def __init__(self, model: Model) -> None:
-        self._model, self._cones = model, separation.cones(model.dataset)
-        is_complete = any(check.is_complete for check in separation.checks(model.dataset))
+        self._model = model
+        if model.spec.absorbed:
+            found = verdict(model.dataset)
+            self._cones: Cones = (found.cone,) if found.cone else ()
+            is_complete = not found.overlapping.any()
+        else:
+            self._cones = separation.cones(model.dataset)
+            is_complete = any(check.is_complete for check in separation.checks(model.dataset))
         self.kind = "complete" if is_complete else "quasi-complete" if self._cones else "none"
         names = model.spec.coefficient_names
         self.directions = pd.Series(
@@ -47,6 +54,9 @@ class Separation(Summarized):
         dataset = self._model.dataset
         if not any(self._cones):
             return dataset.index[:0]
+        if dataset.spec.absorbed:
+            found = verdict(dataset)
+            return dataset.index[found.informative & ~found.overlapping]
         return dataset.index[_predicted(dataset.spec.observation, self._cones, dataset.sample)]
 
     def __bool__(self) -> bool:
@@ -70,7 +80,10 @@ class Separation(Summarized):
         ]
         predicted = functools.partial(_predicted, model.spec.observation, self._cones)
         sample = model.dataset.sample
-        count = sample.map(lambda own: own.take(np.flatnonzero(predicted(own)))).totals.rows
+        if model.spec.absorbed:
+            count = len(self.rows)
+        else:
+            count = sample.map(lambda own: own.take(np.flatnonzero(predicted(own)))).totals.rows
         total = sample.totals.rows
         notes = [
             f"{count:,} of {total:,} rows are predicted perfectly.",

@@ -12,8 +12,9 @@ from scipy import sparse
 
 from glmlinks.data.messages import plain
 from glmlinks.data.sample import Sample
-from glmlinks.effects.predictor import Indices, Predictor, Shift, Target, at_limit
+from glmlinks.effects.predictor import Indices, Predictor, Target, at_limit
 from glmlinks.effects.scenarios import Rows, TypicalRow
+from glmlinks.effects.shifts import Shift
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.problem import Problem
 from glmlinks.links import link_log_probability
@@ -49,7 +50,12 @@ class InterceptPredictor(Predictor):
         means, deviations = self.intercepts.to_numpy().T
         # At sigma = 0 the intercepts only look certain.
         errors = members * np.where(deviations > 0, deviations, np.nan)
-        return Shift(members @ means, members @ self.slopes() if order else None, errors)
+        return Shift(
+            members @ means,
+            members @ self.slopes() if order else None,
+            lambda weights: weights @ errors,
+            lambda: np.sqrt(errors.power(2).sum(axis=1)),
+        )
 
     def targets(self, which: Any, given: Mapping[str, Any] | None) -> list[Target]:
         """See `Predictor.targets`."""

@@ -14,12 +14,15 @@ from glmlinks.data.sample import Sample, weigh
 from glmlinks.effects.predictor import Indices, Predictor, Target
 from glmlinks.fitting.estimators import unpenalised
 from glmlinks.fitting.family import Family
+from glmlinks.fitting.fixed_effects import FixedEffects
+from glmlinks.fitting.problem import Problem
 from glmlinks.inference import tests
 from glmlinks.inference.clusters import Clustered
 from glmlinks.inference.fitted import Inference, remembered
 from glmlinks.models.base import Model, dataset_of, passed_on
 from glmlinks.numerics import Array
 from glmlinks.numerics.jet import Jet
+from glmlinks.numerics.levels import is_nested
 from glmlinks.results import Results
 
 
@@ -42,7 +45,9 @@ class SquaredErrors(Family):
 
     def predictor(self, plain: Predictor, fit: Any, which: Any, given: Any) -> Predictor:
         """See `HasPredictor`."""
-        return LinearPredictor(plain.spec, self, plain.slots, plain.separation)
+        return LinearPredictor(
+            plain.spec, self, plain.slots, plain.separation, absorbed=plain.absorbed
+        )
 
 
 class LinearPredictor(Predictor):
@@ -76,7 +81,19 @@ class LinearInference(Inference):
         """For clusters, the further correction that Stata and statsmodels have for OLS."""
         own = self.covariance
         corrects = isinstance(own, Clustered) and own.corrects and not own.is_jackknife
-        return (self.nobs - 1) / self.df_resid if corrects else 1.0
+        return (self.nobs - 1) / (self.df_resid + self._nested_effects()) if corrects else 1.0
+
+    def _nested_effects(self) -> int:
+        """The absorbed effects that lie within clusters, which fixest does not count."""
+        levels = self.dataset.sample.absorbed if self.fit.absorbed else None
+        if levels is None:
+            return 0
+        nested = sum(
+            size - 1
+            for codes, size in zip(levels.codes, levels.sizes, strict=True)
+            if any(is_nested(codes, way.labels.codes) for way in self.covariance.ways)
+        )
+        return min(nested, self.fit.absorbed_rank - 1)
 
     @property
     def df(self) -> float:
@@ -87,7 +104,7 @@ class LinearInference(Inference):
     @property
     def lr_df(self) -> float:
         """The individuals less the parameters."""
-        return self.totals["trials"] - self.fit.parameters.size
+        return self.totals["trials"] - self.fit.parameters.size - self.fit.absorbed_rank
 
     @property
     def saturated_loglike(self) -> float:
@@ -102,26 +119,44 @@ class LinearInference(Inference):
     @property
     def rsquared(self) -> tuple[float, float]:
         """Plain, and adjusted for the number of parameters."""
-        unexplained = self.loglike / self.null_loglike
-        return 1 - unexplained, 1 - unexplained * (self.lr_df + self.df_model) / self.lr_df
+        null, slopes = self.null_loglike, self.df_model
+        if self.fit.absorbed:
+            null, slopes = self._loglike_of_a_constant, slopes + self.fit.absorbed_rank - 1
+        unexplained = self.loglike / null
+        return 1 - unexplained, 1 - unexplained * (self.lr_df + slopes) / self.lr_df
+
+    @property
+    @remembered("constant_loglike")
+    def _loglike_of_a_constant(self) -> float:
+        """Without the absorbed effects, which `null_loglike` has."""
+        dataset = replace(self.dataset, spec=replace(self.dataset.spec, absorbed=None))
+        problem = Problem.of(dataset, self.fit.problem.family).with_designs(
+            [["const"]], lambda rows: [np.ones((rows.size, 1))]
+        )
+        return unpenalised(problem).fit(problem).value
 
     @property
     @remembered("n_outside")
     def outside(self) -> int:
         """How many fitted values lie outside [0, 1]."""
-        return int(self.dataset.sample.sum(functools.partial(_count_outside, self.fit.unbounded)))
+        count = functools.partial(_count_outside, self.fit.unbounded, self.fit.absorbed)
+        return int(self.dataset.sample.sum(count))
 
     def fit_facts(self) -> list[tuple[str, str]]:
         """See `Inference.fit_facts`."""
+        within = [("Within R-squared", f"{1 - self.loglike / self.null_loglike:.4f}")]
         return [
             ("R-squared", f"{self.rsquared[0]:.4f}"),
+            *(within if self.fit.absorbed else []),
             ("Adjusted R-squared", f"{self.rsquared[1]:.4f}"),
             ("Fitted outside [0, 1]", f"{self.outside:,}"),
         ]
 
 
-def _count_outside(params: Array, block: Sample) -> float:
+def _count_outside(params: Array, effects: FixedEffects | None, block: Sample) -> float:
     fitted = block.designs[0] @ params + block.offset(0)
+    if effects is not None and block.absorbed is not None:
+        fitted += block.absorbed.spread(effects.values)
     return weigh(block.frequency, np.abs(fitted - 0.5) > 0.5 + 1e-12).sum()
 
 
@@ -184,7 +219,7 @@ class LinearProbabilityModel(Model[LinearResults], stored_as="linear"):
 
     Parameters
     ----------
-    endog, exog, trials, offset, freq_weights, sampling_weights, subset, missing, success
+    endog, exog, trials, absorb, offset, freq_weights, sampling_weights, subset, missing, success
         As for `BinomialModel`.
     strata, psu, fpc, replicate_weights, replicate_scale
         A survey's design, as for `BinomialModel`.
@@ -213,6 +248,7 @@ class LinearProbabilityModel(Model[LinearResults], stored_as="linear"):
         exog: Any = None,
         *,
         trials: Any = None,
+        absorb: Any = None,
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
@@ -227,7 +263,10 @@ class LinearProbabilityModel(Model[LinearResults], stored_as="linear"):
         **unknown: Any,
     ) -> None:
         super().__init__(
-            dataset_of(locals(), Layout("LinearProbabilityModel"), "trials"), SquaredErrors()
+            dataset_of(
+                locals(), Layout("LinearProbabilityModel", has_link=False), "trials", "absorb"
+            ),
+            SquaredErrors(),
         )
 
     @classmethod
@@ -238,6 +277,7 @@ class LinearProbabilityModel(Model[LinearResults], stored_as="linear"):
         subset: Any = None,
         *,
         trials: Any = None,
+        absorb: Any = None,
         offset: Any = None,
         freq_weights: Any = None,
         sampling_weights: Any = None,
@@ -257,7 +297,7 @@ class LinearProbabilityModel(Model[LinearResults], stored_as="linear"):
         ----------
         formula, data, subset, eval_env
             As in `Model.from_formula`.
-        trials, offset, freq_weights, sampling_weights, missing, success
+        trials, absorb, offset, freq_weights, sampling_weights, missing, success
             As for `LinearProbabilityModel`.
         strata, psu, fpc, replicate_weights, replicate_scale
             A survey's design, as for `BinomialModel`.
@@ -281,7 +321,7 @@ class LinearProbabilityModel(Model[LinearResults], stored_as="linear"):
     @functools.cached_property
     def _precision(self) -> float:
         """The trials over the least sum of squares."""
-        least = unpenalised(self.family).fit(self.problem).value
+        least = unpenalised(self.problem).fit(self.problem).value
         return self.dataset.sample.totals.trials / (-2 * least)
 
     @property

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from glmlinks.data.dataset import Dataset
+from glmlinks.fitting.absorbed.estimators import anchored
 from glmlinks.fitting.estimators import PENALISED, Ridge, unpenalised
 from glmlinks.fitting.fit import Approximation, Fit, LinkShape
 from glmlinks.fitting.problem import Problem
@@ -51,7 +52,7 @@ def stored(inference: Inference) -> dict[str, Any]:
     }
     settings = {key: getattr(covariance, key) for key in _SETTINGS if hasattr(covariance, key)}
     settings["profiles"] = inference.profiles
-    if ways := getattr(covariance, "ways", ()):
+    if ways := covariance.ways:
         settings["clusters"], settings["labels"] = map(list, zip(*ways, strict=True))
     return {"estimate": estimate, "settings": settings, "record": inference.record}
 
@@ -59,7 +60,7 @@ def stored(inference: Inference) -> dict[str, Any]:
 def restored(kind: type[Inference], problem: Problem, state: dict[str, Any]) -> Inference:
     """The inverse of `stored`, for every format."""
     estimate, settings, details = state["estimate"], state["settings"], state["estimate"]["details"]
-    estimator, approximation, shape = unpenalised(problem.family), None, None
+    estimator, approximation, shape = unpenalised(problem, "corrected" in details), None, None
     if penalty := details.get("penalty"):
         estimator = (
             Ridge(penalty["alpha"]) if "alpha" in penalty else PENALISED[penalty["method"]]()
@@ -81,9 +82,10 @@ def restored(kind: type[Inference], problem: Problem, state: dict[str, Any]) -> 
         rivals if details.get("is_multimodal") else None,
         approximation,
         shape,
+        details.get("fixed effects"),
     )
     covariance = _covariance(settings, problem.dataset)
-    return kind(fit, covariance, state["record"], settings.get("profiles", False))
+    return kind(anchored(fit), covariance, state["record"], settings.get("profiles", False))
 
 
 def _details(fit: Fit) -> dict[str, Any]:
@@ -92,6 +94,10 @@ def _details(fit: Fit) -> dict[str, Any]:
         if type(fit.estimator) is kind:
             strength = {"alpha": fit.estimator.alpha} if isinstance(fit.estimator, Ridge) else {}
             details["penalty"] = {"method": method, **strength}
+    if fit.absorbed is not None:
+        details["fixed effects"] = fit.absorbed
+    if fit.estimator.corrects_bias:
+        details["corrected"] = True
     if fit.rivals is not None:
         details |= {"is_multimodal": True, "rivals": fit.rivals}
     if found := fit.approximation:

@@ -8,12 +8,14 @@ The names of a fit and of its covariance are in `fits`, and each `remembered` va
 from typing import Any
 
 from glmlinks import links
+from glmlinks.data.absorbed import Absorbed, AbsorbedFactor
 from glmlinks.data.formula.design import Design, Part
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.factors import Factor
 from glmlinks.data.response import Outcome
 from glmlinks.data.specification import Equation, Specification
 from glmlinks.data.survey import SurveyDesign
+from glmlinks.fitting.fixed_effects import FixedEffects
 from glmlinks.numerics.cone import Cone
 
 FORMAT = 2
@@ -56,6 +58,7 @@ RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
             "is_labelled",
             "outcome_levels",
             "survey",
+            "absorbed",
             observed="observation",
         ),
     ),
@@ -63,13 +66,29 @@ RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
         SurveyDesign,
         _fields("strata", "psus", "fractions", "replicates", "replicate_scale"),
     ),
+    "absorbed": (Absorbed, _fields("factors", "sets_aside", "aliases")),
+    "absorbed factor": (AbsorbedFactor, _fields("variables", "categories", "cells", "is_nested")),
+    "fixed effects": (
+        FixedEffects,
+        _fields(
+            "values",
+            "rank",
+            "set_aside",
+            "constant",
+            "direction",
+            "probe",
+            "cone",
+            "cancelling",
+            "uncorrected",
+        ),
+    ),
     "cone": (Cone, _fields("null", "generators")),
 }
 
 #: For each kind of record, the fields that earlier formats lack, with the value that they had.
 ADDED: dict[str, dict[str, Any]] = {
     "expression": {"is_rowwise": True, "keeps_types": False, "witness": None},
-    "specification": {"survey": None},
+    "specification": {"survey": None, "absorbed": None},
 }
 
 #: Each link: its class, and the attributes that are its arguments.

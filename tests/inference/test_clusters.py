@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import glmlinks as gl
 from glmlinks.inference import jackknife
-from tests.support import MODELS, build, close, numerical_jacobian, simulated
+from tests.support import ABSORBED, MODELS, build, close, numerical_jacobian, simulated
 
 WAGES, DATA = gl.datasets.load("wagepan"), simulated()
 UNION = "union ~ married + lwage + black"
@@ -70,7 +70,7 @@ def test_the_default_follows_the_effective_clusters():
     assert not clustered(rare, "nr", use_t=False).use_t
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [n for n in MODELS if n not in ABSORBED])  # those equal dummies
 def test_every_model_has_the_jackknife(name):
     # Fewer rows of a product leave the likelihood without a maximum nearby.
     data = simulated(3000) if name == "product" else DATA.copy()

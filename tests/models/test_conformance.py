@@ -1,6 +1,7 @@
 """What must hold for every model."""
 
 import functools
+import re
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from statsmodels.iolib.summary2 import summary_col
 
 import glmlinks as gl
 from glmlinks.diagnostics import goodness
-from tests.support import MODELS, build, close, numerical_jacobian, simulated
+from tests.support import ABSORBED, LINEAR, MODELS, build, close, numerical_jacobian, simulated
 
 DATA = simulated()
 pytestmark = pytest.mark.parametrize("name", MODELS)
@@ -92,6 +93,8 @@ def test_the_sandwich_is_made_of_the_scores(name):
 
 
 def test_effects_and_their_errors_follow_from_predictions(name):
+    if name == "absorbed":
+        pytest.skip("its errors add those of the effects, and are tested against dummies")
     results = fitted(name)
     which = "all" if name == "long" or len(results.model.spec.outcomes) > 1 else "mean"
 
@@ -131,8 +134,6 @@ ALWAYS = [
     "cov_params",
     "llf",
     "llnull",
-    "llr",
-    "llr_pvalue",
     "aic",
     "bic",
     "prsquared",
@@ -147,10 +148,6 @@ ALWAYS = [
     "predict",
     "get_prediction",
     "wald_test_terms",
-    "lr_test_terms",
-    "score_test_terms",
-    "lr_test",
-    "link_test",
     "summary",
     "summary2",
     "fit_statistics",
@@ -160,14 +157,19 @@ ALWAYS = [
 ]
 EVERY = set(MODELS)
 COUNTS = {"counts", "beta-binomial"}
-ONE_INDEX = {"binary", "counts", "linear"}
+ONE_INDEX = {"binary", "counts", "linear"} | ABSORBED
 ONE_RESPONSE = ONE_INDEX | COUNTS | {"heteroskedastic", "product", "random intercept", "long"}
 #: For the other members: the models that refuse them, and words of the reason.
 REFUSALS = {
     "odds_ratios": (EVERY - {"beta-binomial", "plackett", "random intercept"}, "log odds ratios"),
     "treatment_effect": (EVERY - {"recursive"}, "needs a recursive"),
     "t_test_pairwise": (EVERY, "use contrast"),
-    "resid_quantile": ({"linear"}, "no binomial likelihood"),
+    "resid_quantile": (LINEAR, "no binomial likelihood"),
+    "link_test": (ABSORBED, "absorbed effects"),
+    **dict.fromkeys(
+        ["llr", "llr_pvalue", "lr_test", "lr_test_terms", "score_test_terms"],
+        ({"absorbed"}, "bias that this fit corrects"),
+    ),
     **dict.fromkeys(["resid_generalized", "resid_working"], (EVERY - ONE_INDEX, "one index")),
     **dict.fromkeys(
         ["roc", "pred_table", "hosmer_lemeshow", "plot_calibration", "plot_binned_residuals"],
@@ -181,7 +183,7 @@ REFUSALS = {
 #: Where a value is undefined in part: for unselected rows, and without a binomial likelihood.
 PARTLY_NAN = {
     "selection": {"resid_response", "resid_pearson", "resid_dev", "resid_quantile"},
-    "linear": {"fit_statistics"},
+    **dict.fromkeys(LINEAR, ("fit_statistics",)),
 }
 
 
@@ -198,8 +200,9 @@ def test_each_model_refuses_what_it_should_and_no_more(name):
             with pytest.raises(ValueError, match=reason):
                 member_of(results, member)
         else:
-            has_nan = "nan" in str(member_of(results, member)).lower()
+            has_nan = bool(re.search(r"\bnan\b", str(member_of(results, member)).lower()))
             assert has_nan == (member in PARTLY_NAN.get(name, ())), member
+    results = results.model.fit(bias_correction=False) if name == "absorbed" else results
     slope = results.model.param_names[1]
     close(results.wald_test(f"{slope} = 0").pvalue, results.t_test(f"{slope} = 0").pvalue)
     assert results.score_test(DATA["n"].to_numpy()).df == len(results.model.spec.outcomes)
@@ -221,8 +224,8 @@ def test_leverage_and_expected_information_fade_in_a_large_sample(name):
 
 def test_links_can_be_compared_and_the_posterior_sampled(name):
     model = build(name)
-    if name == "linear":
-        with pytest.raises(ValueError, match="no binomial likelihood"):
+    if name in LINEAR | ABSORBED:
+        with pytest.raises(ValueError, match=r"no binomial likelihood|absorbed effects"):
             gl.bayes.sample(model)
         return
     results, posterior = model.fit(), gl.bayes.sample(model, seed=1, progress=False)

@@ -7,7 +7,7 @@ from scipy import optimize
 from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
 import glmlinks as gl
-from tests.support import MODELS, MURDER, R, build, close, external, from_r, simulated
+from tests.support import LINEAR, MODELS, MURDER, R, build, close, external, from_r, simulated
 
 
 def limit_fit(model, **options):
@@ -110,7 +110,7 @@ def test_separation_by_a_combination_in_a_large_sample():
     )
 
 
-@pytest.mark.parametrize("name", [n for n in MODELS if n not in ("linear", "product")])
+@pytest.mark.parametrize("name", [n for n in MODELS if n not in (*LINEAR, "product")])
 def test_every_model_reaches_the_limit_that_a_huge_offset_gives(name):
     kind, formula, options = MODELS[name]
     data = simulated()
@@ -120,7 +120,7 @@ def test_every_model_reaches_the_limit_that_a_huge_offset_gives(name):
     certain = (data["s"] == data["n"]) if "cbind" in first else data[first] == 1
     data["d"] = certain & (data.index % 7 == 0)
     rest = [f"{other} ~ {right}" for other in others] + formulas[1:]
-    results = limit_fit(kind.from_formula([f"{first} ~ {right} + d", *rest], data, **options))
+    results = limit_fit(kind.from_formula([f"{first} ~ d + {right}", *rest], data, **options))
     offset = {first: data["d"] * (25 if results.model.family.links[0].log_concave else 1e4)}
     expected = kind.from_formula(
         [f"{first} ~ {right}", *rest], data, offset=offset, **options

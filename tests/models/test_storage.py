@@ -15,7 +15,7 @@ from scipy import stats
 import glmlinks as gl
 from glmlinks.storage import names as stored_names
 from tests.saved.reports import reported
-from tests.support import MODELS, MURDER, build, close, simulated
+from tests.support import ABSORBED, MODELS, MURDER, build, close, simulated
 
 DATA = simulated()
 SAVED = Path(__file__).parents[1] / "saved"
@@ -89,7 +89,9 @@ def test_removing_the_data_keeps_no_rows(name):
     loaded = gl.load(io.BytesIO(file.getvalue()))
     assert abs(sizes[1] - sizes[0]) < 100
     assert str(loaded.summary()) == str(results.summary())
-    close(loaded.get_prediction(DATA).conf_int(), results.get_prediction(DATA).conf_int())
+    close(loaded.predict(DATA), results.predict(DATA))
+    if name not in ABSORBED:
+        close(loaded.get_prediction(DATA).conf_int(), results.get_prediction(DATA).conf_int())
     close(loaded.wald_test_terms().table, results.wald_test_terms().table)
     with pytest.raises(ValueError, match="removed"):
         loaded.get_margeff()

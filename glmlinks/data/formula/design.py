@@ -6,7 +6,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -94,6 +94,12 @@ class Design:
         size = len(names)
         kept, aliases = np.ones(size, dtype=bool), np.zeros((size, 0))
         return cls(tuple(parts), tuple(names), kept, aliases, np.eye(size), False, np.zeros(size))
+
+    def without_intercept(self) -> Design:
+        """For a model whose absorbed effects take its place."""
+        kept = self.kept.copy()
+        kept[[part.start for part in self.parts if not part.factors]] = False
+        return replace(self, kept=kept)
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -233,6 +239,6 @@ def _refuse_excess(terms: Sequence[Sequence[Factor]], rows: int) -> None:
         raise ValueError(
             f"The formula would need about {sum(sizes):,} columns and "
             f"{8e-9 * rows * sum(sizes):.1f} GB, of which {widest} takes {max(sizes):,} columns. "
-            f"The limits are {MAX_COLUMNS:,} columns and 70% of memory. If it identifies rows or "
-            "groups, remove it, or pass it as groups= to RandomInterceptModel."
+            f"The limits are {MAX_COLUMNS:,} columns and 70% of memory. If it identifies rows, "
+            "remove it. For fixed effects, absorb it, as in 'y ~ x | id'."
         )

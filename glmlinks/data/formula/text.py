@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import keyword
 import re
 import sys
@@ -43,9 +44,42 @@ def split(formula: Any, columns: Sequence[str]) -> tuple[list[str], str]:
     if skeleton.count("~") != 1:
         raise ValueError(f"The formula {formula!r} needs exactly one '~', as in 'y ~ x'.")
     tilde = skeleton.index("~")
-    left = _skeleton(text[:tilde], hide_groups=True)
-    outcomes = [text[part.start() : part.end()].strip() for part in re.finditer(r"[^+]+", left)]
-    return [outcome for outcome in outcomes if outcome], text[tilde + 1 :].strip()
+    return _pieces(text[:tilde], r"[^+]+"), text[tilde + 1 :].strip()
+
+
+def split_absorbed(right: str) -> tuple[str, list[tuple[str, ...]]]:
+    """A right-hand side without what follows ``|``, and the columns of each factor there."""
+    skeleton = _skeleton(right, hide_groups=True)
+    if "|" not in skeleton:
+        return right, []
+    bar = skeleton.index("|")
+    factors = [
+        tuple(_absorbed_column(name) for name in _pieces(factor, r"[^:*]+|\*(?<!\*\*)(?!\*)"))
+        for factor in _pieces(right[bar + 1 :], r"[^+]+") or [""]
+    ]
+    if not all(factors) or not right[:bar].strip():
+        raise ValueError(
+            "Write the terms before '|' and the factors after it: 'y ~ x | id + year'."
+        )
+    return right[:bar].strip(), factors
+
+
+def _pieces(text: str, pattern: str) -> list[str]:
+    """The stretches of `text` that match a pattern outside brackets and strings."""
+    matches = re.finditer(pattern, _skeleton(text, hide_groups=True))
+    return [piece for match in matches if (piece := text[match.start() : match.end()].strip())]
+
+
+def _absorbed_column(source: str) -> str:
+    bare = re.sub(r"^(?:C|factor)\(\s*(.*?)\s*\)$", r"\1", source)
+    if quoted := re.fullmatch(rf"Q\(({_STRING})\)", bare):
+        return str(ast.literal_eval(quoted.group(1)))
+    if not bare.isidentifier():
+        raise ValueError(
+            f"Cannot absorb {source!r}. After '|' come columns, joined by '+', or crossed as "
+            "a:b. For anything else, compute a column first."
+        )
+    return bare
 
 
 def terms(right: str, dot: Sequence[str]) -> tuple[list[Term], list[str]]:
@@ -151,7 +185,7 @@ def _refuse_misleading_operators(right: str) -> None:
     skeleton = _skeleton(right)
     if "|" in skeleton:
         raise ValueError(
-            "'|' has no meaning in a formula here. For (1 | id), use "
+            "'|' has no meaning there. For fixed effects write 'y ~ x | id'; for (1 | id), use "
             "RandomInterceptModel.from_formula(formula, data, groups='id')."
         )
     if re.search(r"(?<![\w.])offset\s*\(", right):

@@ -264,6 +264,16 @@ def labels(name: str, values: Column, missing: Array | None = None) -> pd.Catego
     return values if _level_counts(values).all() else values.remove_unused_categories()
 
 
+def label_columns(given: Any) -> list[Any]:
+    """One or several sets of labels, each as a column name or as values."""
+    if isinstance(given, pd.DataFrame):
+        return [column for _, column in given.items()]
+    if isinstance(given, list | tuple) and len(given) < 10:
+        are_several = all(isinstance(way, str) or np.ndim(way) == 1 for way in given)
+        return list(given) if are_several else [given]
+    return list(np.transpose(given)) if np.ndim(given) == 2 else [given]
+
+
 def _refuse_rounded_labels(name: str, values: Array) -> None:
     large = values[np.abs(values) > 2.0 ** (np.finfo(values.dtype).nmant + 1)]
     if len(large):

@@ -118,6 +118,15 @@ def replicate_key(number: int) -> str:
     return f"replicate_weights[{number}]"
 
 
+def absorbed_key(variable: str) -> str:
+    """The row-wise option that holds the labels of an absorbed variable."""
+    return f"absorbed {variable}"
+
+
+def _holds_labels(option: str) -> bool:
+    return option in LABEL_OPTIONS or option.startswith(absorbed_key(""))
+
+
 def gather(
     index: pd.Index,
     columns: Mapping[str, Cleaned],
@@ -162,7 +171,7 @@ def _fill_gaps(records: Records) -> Records:
 
 def _check_options(records: Records) -> Records:
     options = {
-        name: column if name in LABEL_OPTIONS else numbers(name, column)
+        name: column if _holds_labels(name) else numbers(name, column)
         for name, column in records.options.items()
     }
     if "trials" in options:
