@@ -71,6 +71,16 @@ def grouped(rows, columns, count, seed=0):
     return (latent + rng.standard_normal(rows) > 0) * 1.0, x, groups
 
 
+def panel(rows, columns, persons, others, seed=0):
+    """A frame with effects of "id" and of "other": years if those are few, or else crossed."""
+    rng = np.random.default_rng(seed)
+    x, person = design(rows, columns, rng), np.arange(rows) * persons // rows
+    other = np.arange(rows) % others if others <= 100 else rng.integers(others, size=rows)
+    index = x @ rng.normal(0, 0.3, columns + 1) + rng.standard_normal(persons)[person]
+    index += rng.normal(0, 0.5, others)[other]
+    return as_frame((index + rng.logistic(size=rows) > 0) * 1.0, x, id=person, other=other)
+
+
 def as_frame(y, x, /, **more):
     """A frame, and the right-hand side of its predictors."""
     predictors = {f"x{j}": x[:, j] for j in range(1, x.shape[1])}

@@ -16,6 +16,7 @@ from benchmarks.common import (
     binary,
     correlated,
     grouped,
+    panel,
     print_header,
     print_row,
     seconds,
@@ -268,6 +269,20 @@ def conditional():
     return ours, {"survival": lambda: from_r(frame, "survival", code)}
 
 
+def absorbed(others, linear=False):
+    frame, right = panel(1_000_000, 10, 100_000, others)
+    formula = f"y ~ {right} | id + other"
+    call = f"feols({formula}, d)" if linear else f"feglm({formula}, d, 'logit')"
+    code = f"""setFixest_nthreads(2)
+    took <- min(replicate(3, system.time(se(m <<- {call}))[[3]]))
+    cat("RESULT", took, coef(m), "\\n")"""
+    build = gl.LinearProbabilityModel.from_formula if linear else gl.logit
+    took, _ = timed(lambda: with_errors(build(formula, frame)))
+    # The time includes our correction; the answer to compare is without it.
+    answer = build(formula, frame).fit(bias_correction=False).params.to_numpy()
+    return (took, answer), {"fixest": lambda: from_r(frame, "fixest", code)}
+
+
 def splits():
     model = gl.logit("type ~ .", gl.datasets.load("pima"))
     y, x = model.endog, model.exog
@@ -325,6 +340,17 @@ WORKLOADS = {
     ),
     "survey logit, 1,000,000 x 10, 400 PSUs": (survey, 30, 1e-7),
     "999 cluster bootstrap refits, 5,000 x 10": (bootstrap, 20, 5e-3),
+    "absorbed logit, 1,000,000 x 10, persons and years": (functools.partial(absorbed, 10), 5, 1e-6),
+    "absorbed logit, 100,000 and 10,000 crossed levels": (
+        functools.partial(absorbed, 10_000),
+        5,
+        1e-6,
+    ),
+    "absorbed linear probability, persons and years": (
+        functools.partial(absorbed, 10, True),
+        2,
+        1e-6,
+    ),
     "conditional logit, 100,000 groups of 10": (conditional, 20, 1e-5),
     "1,000 splits x 4 links, pima": (splits, 10, 0.01),
 }
