@@ -44,7 +44,7 @@ fits |= {
     "bootstrap": lambda: build("binary", DATA).fit("bootstrap", cov_kwds=RESAMPLED),
     "survey": lambda: build("binary", DATA, sampling_weights="share", strata="g", psu="n").fit(),
     "replicates": lambda: build("binary", DATA, **REPLICATES).fit(),
-    "set aside": lambda: gl.logit("y ~ x + g | unit + n:wave", DATA).fit(),
+    "set aside": lambda: gl.logit("y ~ x + g | unit + n", DATA).fit(),
     "conditional": lambda: gl.clogit("y ~ x + g", DATA, groups="unit").fit(),
     "frequency weights": lambda: build("binary", DATA, freq_weights="repeats").fit("HC1"),
     "sampling weights": lambda: build("binary", DATA, sampling_weights="share").fit(),
