@@ -12,6 +12,7 @@ from glmlinks.data.formula.design import Design
 from glmlinks.data.sample import Sample
 from glmlinks.numerics import Array, linalg
 from glmlinks.numerics.absorption import Absorption, NormalEquations
+from glmlinks.numerics.split import SplitMatrix
 
 #: Past this condition of X'X, standard errors computed from it would lose their ninth digit.
 _WELL_CONDITIONED = 1e7
@@ -31,13 +32,15 @@ def examine(design: Design, sample: Sample, equation: int, outcome: int | None) 
         matrix = block.designs[equation]
         if outcome is not None and not block.is_binary:
             matrix = matrix[block.trials(outcome) > 0]
+        if isinstance(matrix, SplitMatrix):
+            return matrix.with_ones()
         return np.column_stack([matrix, np.ones(len(matrix))])
 
     # Columns that are clearly independent in some rows are so in all.
     intercept = [part.start for part in design.parts if not part.factors]
     others = slice(-1 if intercept else None)  # the added ones would only repeat an intercept
     for rows in filter(None, [sample.thinned, sample]):
-        products = rows.sum(lambda block: linalg.gram(columns(block)))
+        products = rows.for_products.sum(lambda block: linalg.gram(columns(block)))
         _require_finite(products, design.all_names)
         if linalg.condition_number(products[others, others]) < _WELL_CONDITIONED:
             factor, kept = None, design.kept
@@ -45,7 +48,9 @@ def examine(design: Design, sample: Sample, equation: int, outcome: int | None) 
             constant[intercept] = 1.0
             break
     else:
-        factor = sample.reduce(lambda b: linalg.triangle(columns(b)), linalg.stack_triangles)
+        factor = sample.for_products.reduce(
+            lambda b: linalg.triangle(columns(b)), linalg.stack_triangles
+        )
         kept = linalg.independent_columns(factor)
         null = linalg.null_vectors(factor, kept)
         # If the ones are aliased, the last null vector says how the columns make them up.

@@ -102,6 +102,11 @@ class Partitioned:
         return subsample
 
     @property
+    def for_products(self) -> Partitioned:
+        """See `Sample.for_products`."""
+        return self
+
+    @property
     def collapsed(self) -> Partitioned:
         """The same, since rows repeat across pieces."""
         return self

@@ -17,9 +17,12 @@ from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.hashing import row_keys
 from glmlinks.numerics.levels import Levels
 from glmlinks.numerics.parallel import add, parallel_map, row_slices
+from glmlinks.numerics.split import SplitMatrix
 
 #: Blocks are large enough to hide Python's overhead and small enough to stay in the cache.
 _BLOCK_ROWS, _BLOCK_CELLS = 32768, 2**19
+#: Each block of a sparse design costs a whole Hessian, so those are few.
+_SPARSE_ROWS = 2**19
 
 
 class Totals(NamedTuple):
@@ -84,6 +87,8 @@ class Sample:
         A survey's replicate weights, in columns.
     absorbed : Levels or None
         The rows' levels of the absorbed factors.
+    stays_sparse : bool
+        Whether its blocks will only be multiplied, so that sparse ones can be long.
     """
 
     size: int
@@ -101,6 +106,7 @@ class Sample:
     loans: tuple[Loan, ...] = ()
     replicates: Array | None = None
     absorbed: Levels | None = None
+    stays_sparse: bool = False
 
     def columns_of(self, equation: int) -> Mapping[str, Column]:
         """The variables as one equation sees them."""
@@ -176,6 +182,15 @@ class Sample:
     def unit_weights(self) -> Array | None:
         """The weight of each unit's log-likelihood."""
         return self.weights if self.unit_starts is None else self.per_unit(self.sampling)
+
+    @functools.cached_property
+    def for_products(self) -> Sample:
+        """The same rows, in blocks that suit a pass which only multiplies the designs."""
+        first = self.designs[0]
+        is_split = isinstance(first, SplitMatrix) and all(x is first for x in self.designs)
+        return (
+            replace(self, stays_sparse=True) if is_split and "groups" not in self.labels else self
+        )
 
     @functools.cached_property
     def totals(self) -> Totals:
@@ -310,6 +325,8 @@ class Sample:
 
     @property
     def _block_size(self) -> int:
+        if self.stays_sparse:
+            return _SPARSE_ROWS
         width = max([1, *(matrix.shape[1] for matrix in self.designs)])
         return min(_BLOCK_ROWS, max(_BLOCK_CELLS // width, 2048))
 
@@ -346,6 +363,8 @@ class Sample:
     @functools.cached_property
     def kinds(self) -> tuple[Array, Array] | None:
         """One unit of each kind, and the kind of every unit; None if few units repeat."""
+        if any(isinstance(matrix, SplitMatrix) for matrix in self.designs):
+            return None
         # A column with a new value in nearly each of 100 rows shows at once that few repeat.
         glimpses = (matrix[:: self.size // 100 + 1] for matrix in self.designs)
         if any(len(np.unique(column)) > 90 for rows in glimpses for column in rows.T):

@@ -151,7 +151,7 @@ class Specification:
             elif design not in built:
                 built[design] = design.matrix(records, strict)
             matrix, lacking = built[design]
-            designs.append(matrix)
+            designs.append(np.asarray(matrix) if self.absorbed else matrix)
             offsets.append(records.options.get(offset))
             incomplete.append(cols.any_of(lacking, records.gaps.get(offset), unseen))
         counts = self.observation.counts(self.outcomes, records) if response else []

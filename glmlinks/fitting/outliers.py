@@ -52,7 +52,7 @@ class Fences:
         designs, weights = [], np.ones(sample.size)
         for i, matrix in enumerate(sample.designs):
             columns, centre, reach = self.columns[i], self.centres[i], self.reaches[i]
-            designs.append(matrix.copy() if len(columns) else matrix)
+            designs.append(np.array(matrix) if len(columns) else matrix)
             if len(columns):
                 designs[i][:, columns] = np.clip(matrix[:, columns], centre - reach, centre + reach)
                 weights[(self.excess(sample, i) > 1).any(axis=1)] = 1e-3

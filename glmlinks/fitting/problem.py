@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +16,7 @@ from glmlinks.data.specification import Specification
 from glmlinks.fitting.family import Family
 from glmlinks.fitting.parameters import Cones, Parameters
 from glmlinks.numerics import Array
+from glmlinks.numerics.jet import Jet
 from glmlinks.numerics.linalg import restricted
 from glmlinks.numerics.newton import Evaluation
 
@@ -62,6 +64,15 @@ class Kernel:
         rows = self.family.contributions(chain, indices, scalars, block).rows
         return chain.summed_jacobian(rows, block.weights, members) * self.parameters.scale
 
+    def squared_scores(self, block: Sample, theta: Array) -> Array:
+        """Where the units are rows, the sum of the outer products of their weighted scores."""
+        chain, indices, scalars = self.parameters.jets(block, theta, 1)
+        rows = self.family.contributions(chain, indices, scalars, block).rows
+        pairs = itertools.combinations_with_replacement(sorted(rows.first), 2)
+        squares = Jet(rows.value, {}, {(k, m): rows.first[k] * rows.first[m] for k, m in pairs}, 2)
+        weights = block.weights if block.sampling is None else block.weights * block.sampling
+        return self.parameters.rescaled(chain.hessian(squares, weights))
+
     def information(self, block: Sample, theta: Array) -> Array:
         """The block's expected information."""
         chain, indices, scalars = self.parameters.jets(block, theta, 1)
@@ -101,11 +112,18 @@ class Problem:
     def __call__(self, theta: Array, order: int) -> Evaluation:
         """The value and `order` derivatives."""
         evaluate = functools.partial(self.kernel.evaluate, theta=theta, order=order)
-        return Evaluation(*self.summed.sum(evaluate, units=True))
+        only_multiplies = theta.ndim == 1 and self.family.cost == 1
+        return Evaluation(
+            *(self.summed.for_products if only_multiplies else self.summed).sum(
+                evaluate, units=True
+            )
+        )
 
     def information(self, theta: Array) -> Array:
         """The expected information."""
-        return self.sample.sum(functools.partial(self.kernel.information, theta=theta), units=True)
+        return self.sample.for_products.sum(
+            functools.partial(self.kernel.information, theta=theta), units=True
+        )
 
     def index_derivatives(self, theta: Array) -> Array:
         """For a model of one index: each row's score in it, its curvature, and its information."""

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, sparse, special
 from statsmodels.tools.sm_exceptions import PerfectSeparationError, PerfectSeparationWarning
 
 from glmlinks.data.dataset import Dataset, per_dataset
@@ -25,7 +25,7 @@ from glmlinks.fitting.parameters import Cones, Parameters
 from glmlinks.fitting.problem import Problem
 from glmlinks.links import Logit
 from glmlinks.numerics import Array, linalg
-from glmlinks.numerics.cone import Cone, cleaned, distinct_rows, unit_rows
+from glmlinks.numerics.cone import Cone, cleaned, distinct, distinct_rows, unit_rows
 from glmlinks.numerics.newton import Maxima, Maximum, maximize
 
 #: For rows of length one and directions in the unit cube, margins below this are ties.
@@ -115,7 +115,8 @@ def _check(dataset: Dataset, sample: Sample, design: Design) -> Check:
         dataset, SingleIndex(Logit()), Parameters.of([design], design.names), rows=sample
     )
     # Rows that are not separated, and have full rank, prove it of any sample that holds them.
-    for attempt in filter(None, [logit.thinned, logit]):
+    attempts = [] if _has_lone_column(sample) else [logit.thinned, logit]
+    for attempt in filter(None, attempts):
         start = intercept_alone(attempt.sample, design, special.logit)
         steps = 12 if attempt is logit and logit.thinned else 25
         found = maximize(attempt, start, tol=1e-3, maxiter=steps)
@@ -124,6 +125,17 @@ def _check(dataset: Dataset, sample: Sample, design: Design) -> Check:
     sample = dataset.spec.observation.comparisons(dataset.sample, are_all=True) or sample
     cone, is_complete = _solve(sample, design)
     return Check(None, cone=cone, is_complete=is_complete)
+
+
+def _has_lone_column(sample: Sample) -> bool:
+    """Whether a column of a sparse design, such as a level's dummy, meets only one result."""
+    if sample.for_products is sample:
+        return False
+
+    def sums(block: Sample) -> Array:
+        return np.array([block.successes[0], block.failures[0]]) @ np.abs(block.designs[0])
+
+    return not sample.for_products.sum(sums).all()
 
 
 def intercept_alone(sample: Sample, design: Design, link: Callable[[float], Any]) -> Array:
@@ -142,8 +154,8 @@ def proves_overlap(sample: Sample, design: Design, found: Maximum | Maxima) -> A
     For a stack of fits, there is an answer for each.
     """
     moves = found.step @ design.basis.T
-    largest = sample.reduce(
-        lambda b: np.abs(moves @ b.designs[0].T).max(axis=-1, initial=0), np.maximum
+    largest = (sample.for_products if moves.ndim == 1 else sample).reduce(
+        lambda b: np.abs(linalg.indices(b.designs[0], moves)).max(axis=-1, initial=0), np.maximum
     )
     return (largest < 0.5) & (linalg.condition_number(-found.hessian) < 1e10)
 
@@ -161,8 +173,9 @@ class _Geometry:
             return cls(design.basis, True)
 
         def log_sizes(block: Sample) -> tuple[Array, Array]:
-            sizes = np.abs(block.designs[0])
-            return np.log(sizes + (sizes == 0)).sum(axis=0), (sizes > 0).sum(axis=0)
+            matrix, ones = block.designs[0], np.ones(block.size)
+            logs = linalg.entrywise(matrix, lambda x: np.log(np.abs(x) + (x == 0)))
+            return ones @ logs, ones @ linalg.entrywise(matrix, lambda x: (x != 0) * 1.0)
 
         # Typical sizes, not extreme ones, so that one outlier cannot make the rest look tied.
         logs, counts = sample.sum(log_sizes)
@@ -170,12 +183,15 @@ class _Geometry:
 
     def rows(self, block: Sample) -> Array:
         """Unit rows: once if they have successes, and once negated if they have failures."""
-        matrix = block.designs[0]
-        matrix = matrix @ self.basis if self.is_rotated else matrix * self.basis.diagonal()
-        lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+        matrix, scales = block.designs[0], self.basis.diagonal()
+        if self.is_rotated:
+            matrix, scales = matrix @ self.basis, np.ones(len(scales))
+        lengths = np.sqrt(linalg.entrywise(matrix, np.square) @ scales**2)
         won, lost = block.successes[0] > 0, block.failures[0] > 0
-        matrix *= (np.where(won, 1.0, -1.0 * lost) / np.where(lengths > 0, lengths, 1))[:, None]
-        return np.vstack([matrix, -matrix[won & lost]]) if (won & lost).any() else matrix
+        factors = np.where(won, 1.0, -1.0 * lost) / np.where(lengths > 0, lengths, 1)
+        if len(both := np.flatnonzero(won & lost)):
+            matrix, factors = matrix[np.r_[: block.size, both]], np.r_[factors, -factors[both]]
+        return linalg.scaled(matrix, factors, scales)
 
     def undecided(self, directions: Array, block: Sample) -> tuple[Array, int]:
         """The sum and the count of the rows that no direction so far predicts."""
@@ -198,15 +214,17 @@ class _Geometry:
 def _worst(direction: Array, rows: Array, more: Array | None = None) -> Array:
     """The most violated rows, and others from across the range, without repeats."""
     rows = rows if more is None else np.vstack([rows, more])
-    _, order = np.unique(rows @ direction, return_index=True)
+    order = distinct(rows)
+    order = order[np.argsort((rows @ direction)[order], kind="stable")]
     count = 2 * len(direction) + 10
     if len(order) > 2 * count:
         order = np.concatenate([order[:count], order[count :: len(order) // count]])
-    return rows[order]
+    return np.asarray(rows[order])
 
 
 def _solve(sample: Sample, design: Design) -> tuple[Cone | None, bool]:
     """Find every row that can be predicted perfectly, with programs on a growing set of rows."""
+    whole, sample = sample, sample if design.is_rotated else sample.for_products
     geometry, size = _Geometry.of(sample, design), len(design.basis)
     directions, constraints = np.zeros((size, 0)), np.zeros((0, size))
     remaining = None
@@ -230,7 +248,7 @@ def _solve(sample: Sample, design: Design) -> tuple[Cone | None, bool]:
     if not null.size:
         return None, False
     null = null / np.linalg.norm(np.linalg.solve(geometry.basis, null), axis=0)
-    generators = sample.reduce(
+    generators = whole.reduce(
         functools.partial(_generators, Cone(null, np.zeros((0, null.shape[1])))),
         lambda a, b: distinct_rows(np.vstack([a, b])),
     )
@@ -244,12 +262,10 @@ def _best_direction(
     direction, cost = np.sign(total), -total / np.abs(total).max()
     for _ in range(1000):
         if len(constraints):
-            zeros = np.zeros(len(constraints))
-            solved = optimize.linprog(cost, -constraints, zeros, bounds=(-1, 1), options=_HIGHS)
+            zeros, lowered = np.zeros(len(constraints)), sparse.csr_array(-constraints)
+            solved = optimize.linprog(cost, lowered, zeros, bounds=(-1, 1), options=_HIGHS)
             if solved.status:
-                solved = optimize.linprog(
-                    cost, -constraints, zeros, bounds=(-1, 1), method="highs-ipm"
-                )
+                solved = optimize.linprog(cost, lowered, zeros, bounds=(-1, 1), method="highs-ipm")
             direction = solved.x
         if total @ direction <= 10 * _TIE:
             return None, constraints

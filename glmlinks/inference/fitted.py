@@ -19,7 +19,7 @@ from glmlinks.inference.covariance import Covariance
 from glmlinks.inference.hypotheses import HypothesisTest
 from glmlinks.inference.uncertainty import DeltaMethod, Percentiles
 from glmlinks.numerics import Array
-from glmlinks.numerics.linalg import inverse_root, square_root
+from glmlinks.numerics.linalg import inverse_root, product, square_root
 from glmlinks.numerics.newton import Status
 from glmlinks.numerics.parallel import serial_blas
 
@@ -111,7 +111,7 @@ class Inference:
             notes.append("The fit did not converge, so these numbers are not reliable.")
         if blind is not None:
             notes, blind = [*notes, BLIND_NOTE], basis @ blind
-        root = basis @ square_root(self.errors["matrix"])
+        root = product(basis, square_root(self.errors["matrix"]))
         return DeltaMethod(self.fit.unbounded, root, self.df, notes, blind, self.complete_df)
 
     @functools.cached_property

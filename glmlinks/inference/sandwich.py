@@ -23,9 +23,14 @@ def unit_products(
 
     Given the `inverse` information, each score is divided by that `power` of one less its leverage.
     """
-    kernel = problem.kernel
+    kernel, sample = problem.kernel, problem.sample
+    # A sparse design's scores are not to be written out.
+    is_rowwise = inverse is None and sample.for_products is not sample
 
     def products(block: Sample) -> tuple[Array, float]:
+        if is_rowwise:
+            count = weigh(block.frequency, informative(block)).sum()
+            return kernel.squared_scores(block, theta), count
         if inverse is None:
             scores = kernel.scores(block, theta)
         else:
@@ -40,7 +45,7 @@ def unit_products(
         scaled = scaled if frequency is None else scaled * np.sqrt(frequency)
         return gram(scaled.T), weigh(frequency, informative(block)).sum()
 
-    return problem.sample.sum(products, units=True)
+    return (sample.for_products if is_rowwise else sample).sum(products, units=True)
 
 
 def cluster_products(problem: Problem, theta: Array) -> tuple[Array, int]:

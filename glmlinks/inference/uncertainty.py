@@ -11,6 +11,7 @@ from scipy import special
 
 from glmlinks.links import Link
 from glmlinks.numerics import Array, Numeric
+from glmlinks.numerics.linalg import product
 
 COLUMNS = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
 
@@ -106,7 +107,7 @@ class DeltaMethod:
         Columns of `jacobian` beyond the parameters are such loadings already.
         """
         own, further = jacobian[:, : len(self.root)], jacobian[:, len(self.root) :]
-        loadings = own @ self.root
+        loadings = product(own, self.root)
         if self.blind is not None:
             unseen = np.linalg.norm(own @ self.blind, axis=1)
             loadings[unseen > _MOST_UNSEEN * np.linalg.norm(loadings, axis=1)] = np.nan

@@ -393,7 +393,9 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
     def exog(self) -> Any:
         """The design matrix; a list of them if the equations have different ones."""
         first, *others = designs = self.dataset.sample.designs
-        return first if all(matrix is first for matrix in others) else list(designs)
+        return (
+            np.asarray(first) if all(x is first for x in others) else list(map(np.asarray, designs))
+        )
 
     @property
     def endog(self) -> Array:

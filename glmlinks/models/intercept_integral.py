@@ -152,7 +152,7 @@ class Integral:
             # One sparse product sums every column times every point's slope within each group.
             width = matrix.shape[1]
             places = (members[:, None] + groups * np.arange(width)).ravel()
-            layout = (matrix.ravel(), places, np.arange(self.rows + 1) * width)
+            layout = (np.ravel(matrix), places, np.arange(self.rows + 1) * width)
             summed = (
                 sparse.csc_array(layout, (groups * width, self.rows))
                 @ weigh(self.frequency, term.first[0]).T

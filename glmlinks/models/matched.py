@@ -32,7 +32,7 @@ class Matched(Observation):
 
     def contrasts(self, sample: Sample) -> Sample:
         """Each row less one row of its group, so that what is constant there is exactly zero."""
-        codes, (matrix,) = sample.labels["groups"].codes, sample.designs
+        codes, matrix = sample.labels["groups"].codes, np.asarray(sample.designs[0])
         bases = np.zeros(len(sample.labels["groups"].categories), dtype=np.intp)
         bases[codes] = np.arange(sample.size)
         return replace(sample, designs=(matrix - matrix[bases].take(codes, axis=0),))
@@ -40,7 +40,7 @@ class Matched(Observation):
     def comparisons(self, sample: Sample, are_all: bool) -> Sample:
         """Successes less failures of their group, as rows that are all successes."""
         cases, controls = _pairs(sample, are_all)
-        matrix, offset, ones = sample.designs[0], sample.offsets[0], np.ones(len(cases))
+        matrix, offset, ones = np.asarray(sample.designs[0]), sample.offsets[0], np.ones(len(cases))
         gaps = matrix.take(cases, axis=0) - matrix.take(controls, axis=0)
         offset = None if offset is None else offset[cases] - offset[controls]
         return Sample(len(cases), (gaps,), (offset,), (None,), (ones,), (0 * ones,))

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from glmlinks.numerics import Array, linalg
 from glmlinks.numerics.levels import Levels
-from glmlinks.numerics.parallel import parallel_map, row_slices, thread_count
+from glmlinks.numerics.parallel import parallel_map, row_slices
 
 #: Up to so many levels beyond the first factor, solving is direct; and variances are exact.
 _MOST_DIRECT, MOST_EXACT = 300, 2000
@@ -177,7 +177,7 @@ class NormalEquations:
                 right[:, columns].copy(), start[:, columns].copy(), tol, noise[columns]
             )
 
-        parts = row_slices(right.shape[1], -(-right.shape[1] // thread_count()))
+        parts = row_slices(right.shape[1], (right.shape[1] + 1) // 2)
         solutions, residuals = zip(*parallel_map(iterate, parts), strict=True)
         return np.hstack(solutions), np.hstack(residuals)
 

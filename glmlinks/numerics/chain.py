@@ -10,7 +10,7 @@ import numpy as np
 
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.jet import Jet
-from glmlinks.numerics.linalg import row_sum, weighted_cross
+from glmlinks.numerics.linalg import indices, row_sum, weighted_cross
 
 _ONE = np.ones((1, 1))
 
@@ -34,7 +34,7 @@ class Chain:
 
     def value(self, piece: Piece) -> Array:
         """The value of one piece."""
-        return self.params[..., piece.positions] @ piece.matrix.T
+        return indices(piece.matrix, self.params[..., piece.positions])
 
     def variable(self, pieces: Sequence[Piece], value: Numeric, order: int) -> Jet:
         """A new variable: the sum of `pieces` and of a constant, which comes to `value`."""
@@ -86,9 +86,9 @@ class Chain:
         for key, slope in jet.first.items():
             scaled.data = np.ascontiguousarray(_weighted(slope, jet, weights), dtype=float)
             for matrix, positions in self.pieces[key]:
-                total[:, positions] += scaled @ np.broadcast_to(
-                    matrix, (members.shape[1], matrix.shape[1])
-                )
+                rows = members.shape[1]
+                whole = matrix if len(matrix) == rows else np.repeat(matrix, rows, axis=0)
+                total[:, positions] += row_sum(scaled, whole)
         return total
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize
 
 from glmlinks.numerics import Array
+from glmlinks.numerics.parallel import row_slices
 
 _TOLERANCE = 1e-9
 
@@ -36,7 +38,8 @@ class Cone:
 
     def moves(self, matrix: Array) -> Array:
         """Which rows have an index that is infinite or not determined."""
-        return np.count_nonzero(cleaned(self.project(matrix)), axis=1) > 0
+        parts = row_slices(len(matrix), 2**20 // max(self.null.shape[1], 1) + 1)
+        return np.concatenate([cleaned(self.project(matrix[rows])).any(axis=1) for rows in parts])
 
     def sides(self, projection: Array) -> Array:
         """For each row: 0 if its index is finite, 1 or -1 if it is infinite, else NaN."""
@@ -52,8 +55,21 @@ class Cone:
             sides[rows[~rises][self._contains(-points[~rises])]] = -1.0
         return sides
 
+    @functools.cached_property
+    def _inverse(self) -> Array | None:
+        """That of the generators, if they are a basis: as they are where only whole levels are."""
+        if self.generators.shape[0] != self.generators.shape[1]:
+            return None
+        try:
+            inverse = np.linalg.inv(self.generators)
+        except np.linalg.LinAlgError:
+            return None
+        return inverse if np.abs(inverse).max() < 1e4 else None
+
     def _contains(self, points: Array) -> Array:
         """Which points are sums of generators. Each proof is reused for all points it fits."""
+        if (inverse := self._inverse) is not None:
+            return np.min(points @ inverse, axis=1) >= -_TOLERANCE
         inside = np.zeros(len(points), dtype=bool)
         undecided = np.arange(len(points))
         while len(undecided):
@@ -86,7 +102,12 @@ def unit_rows(points: Array) -> Array:
     return points / np.linalg.norm(points, axis=1, keepdims=True)
 
 
-def distinct_rows(points: Array) -> Array:
-    """Unit rows without repeats, found by a projection that distinct rows will not share."""
+def distinct(points: Array) -> Array:
+    """The position of one of each kind of unit row, by a projection that others will not share."""
     probe = np.random.default_rng(0).normal(size=points.shape[1])
-    return points[np.unique(np.round(points @ probe, 13), return_index=True)[1]]
+    return np.unique(np.round(points @ probe, 13), return_index=True)[1]
+
+
+def distinct_rows(points: Array) -> Array:
+    """Unit rows without repeats."""
+    return points[distinct(points)]

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack, null_space, solve_triangular
 
 from glmlinks.numerics import Array
+from glmlinks.numerics.split import SplitMatrix
 
 #: A column is aliased when less than this share of its length is its own.
 ALIASING_TOLERANCE = 1e-11
+#: From so many parameters, it pays to spare products and decompositions of square matrices.
+_LARGE = 100
 
 
 def row_sum(weights: Array, matrix: Array) -> Array:
     """``weights @ matrix``. That operator keeps the GIL when its result is small; this does not."""
+    if isinstance(matrix, SplitMatrix):
+        return np.matmul(weights, matrix)
     if weights.ndim > 1:
         return weights @ matrix
     # `dot` would copy a block of a matrix that is stored by columns.
@@ -23,6 +31,10 @@ def row_sum(weights: Array, matrix: Array) -> Array:
 
 def weighted_cross(left: Array, weights: Array, right: Array) -> Array:
     """``left.T @ diag(weights) @ right``, for each leading row of `weights` if it has any."""
+    if isinstance(left, SplitMatrix) or isinstance(right, SplitMatrix):
+        if left is right and weights.ndim == 1:
+            return left.cross(weights)
+        return weighted_cross(np.asarray(left), weights, np.asarray(right))
     if weights.ndim > 1:
         return (left.T * weights[..., None, :]) @ right
     if left is right and weights.max(initial=0) <= 0:
@@ -35,13 +47,35 @@ def weighted_cross(left: Array, weights: Array, right: Array) -> Array:
     )
 
 
+def indices(matrix: Array, coefficients: Array) -> Array:
+    """``coefficients @ matrix.T``, which has the rows along its last axis."""
+    if isinstance(matrix, SplitMatrix) and coefficients.ndim <= 2:
+        return (matrix @ coefficients.T).T
+    return coefficients @ matrix.T
+
+
+def scaled(matrix: Array, rows: Array, columns: Array) -> Array:
+    """With each row and each column multiplied by a number."""
+    if isinstance(matrix, SplitMatrix):
+        return matrix.scaled(rows, columns)
+    return matrix * columns * rows[:, None]
+
+
+def entrywise(matrix: Array, function: Callable[[Array], Array]) -> Array:
+    """With a function of each entry, which must leave zeros as they are."""
+    return matrix.entrywise(function) if isinstance(matrix, SplitMatrix) else function(matrix)
+
+
 def gram(matrix: Array) -> Array:
     """``matrix.T @ matrix``, without the GIL."""
+    if isinstance(matrix, SplitMatrix):
+        return matrix.cross(np.ones(len(matrix)))
     return np.dot(matrix.T, matrix)
 
 
 def column_ends(matrix: Array) -> Array:
     """Each column's least value, negated, above its greatest; so ``np.maximum`` merges two."""
+    matrix = np.asarray(matrix)
     if matrix.flags.c_contiguous and matrix.size and len(matrix) >= 256:
         # NumPy is slow to reduce many short rows, so lay 64 of them end to end first.
         wide = matrix[: len(matrix) // 64 * 64].reshape(-1, 64 * matrix.shape[1])
@@ -77,16 +111,50 @@ def solve_positive(matrix: Array, right: Array, least: float = 1e-13) -> Array |
     return solution
 
 
+def _cholesky(matrix: Array) -> Array | None:
+    """The upper factor, if the matrix is clearly positive definite."""
+    factor, failed = lapack.dpotrf(matrix)
+    return (
+        None if failed or not (factor.diagonal() ** 2 > 1e-9 * matrix.diagonal()).all() else factor
+    )
+
+
+def _is_identity(matrix: Array) -> bool:
+    """Whether a product with it can be skipped."""
+    size = len(matrix)
+    return matrix.shape[1] == size == np.count_nonzero(matrix) and bool(
+        (matrix.diagonal() == 1).all()
+    )
+
+
+def product(left: Array, right: Array) -> Array:
+    """``left @ right``, which is quick where `left` is large and mostly zeros."""
+    is_sparse = len(right) > _LARGE and np.count_nonzero(left) <= 4 * len(left)
+    return sparse.csr_array(left) @ right if is_sparse else left @ right
+
+
+def within(matrix: Array, basis: Array) -> Array:
+    """``basis.T @ matrix @ basis``, for a symmetric matrix or a stack of them."""
+    if matrix.ndim > 2 or len(matrix) <= _LARGE:
+        return basis.T @ matrix @ basis
+    return product(basis.T, product(basis.T, matrix).T)
+
+
 def inverse_within(matrix: Array, basis: Array) -> Array:
     """Invert a positive definite matrix on the span of `basis`; NaN if it is not one there."""
-    solved = solve_positive(basis.T @ matrix @ basis, basis.T)
-    return np.full_like(matrix, np.nan) if solved is None else basis @ solved
+    if len(matrix) > _LARGE and _is_identity(basis) and (factor := _cholesky(matrix)) is not None:
+        upper = lapack.dpotri(factor)[0]
+        return upper + np.triu(upper, 1).T
+    solved = solve_positive(within(matrix, basis), basis.T)
+    return np.full_like(matrix, np.nan) if solved is None else product(basis, solved)
 
 
 def square_root(covariance: Array) -> Array:
     """A matrix ``root`` with ``root @ root.T == covariance``, which may be singular."""
     if not np.isfinite(covariance).all():
         return np.full_like(covariance, np.nan)
+    if len(covariance) > _LARGE and (factor := _cholesky(covariance)) is not None:
+        return factor.T
     scaled, scale = unit_diagonal(covariance)
     values, vectors = np.linalg.eigh(scaled)
     return scale[:, None] * (vectors * np.sqrt(np.where(values > 1e-15, values, 0))) @ vectors.T
@@ -101,7 +169,11 @@ def inverse_root(curvature: Array, least: float = 1e-10) -> Array:
 
 def triangle(matrix: Array) -> Array:
     """The R of a QR decomposition, which has the same column geometry in few rows."""
-    return np.asarray(np.linalg.qr(matrix, mode="r"))
+    if isinstance(matrix, SplitMatrix) and len(matrix):
+        few, size = matrix.condensed(), 2 * matrix.shape[1] + 1000
+        parts = (triangle(np.asarray(few[at : at + size])) for at in range(0, len(few), size))
+        return functools.reduce(stack_triangles, parts)
+    return np.asarray(np.linalg.qr(np.asarray(matrix), mode="r"))
 
 
 def stack_triangles(upper: Array, lower: Array) -> Array:
@@ -117,16 +189,23 @@ def independent_columns(
     The `tolerance` is a share of the columns' `lengths`, which are their own by default.
     """
     lengths = np.linalg.norm(matrix, axis=0) if lengths is None else lengths
-    basis = np.empty((len(matrix), 0))
+    basis, count = np.empty((min(matrix.shape), len(matrix))), 0
     independent = np.zeros(matrix.shape[1], dtype=bool)
-    for j, column in enumerate(matrix.T):
-        own = column - basis @ (basis.T @ column)
-        own -= basis @ (basis.T @ own)  # a second pass removes the first one's round-off
-        length = np.linalg.norm(own)
-        if length > tolerance * lengths[j]:
-            independent[j] = True
-            basis = np.column_stack([basis, own / length])
+    for start in range(0, matrix.shape[1], 64):  # in batches, for products of matrices
+        earlier, batch = count, _beyond(basis[:count], matrix[:, start : start + 64].T)
+        for j, column in enumerate(batch, start):
+            own = _beyond(basis[earlier:count], column)
+            length = np.linalg.norm(own)
+            if length > tolerance * lengths[j] and count < len(basis):
+                independent[j], basis[count], count = True, own / length, count + 1
     return independent
+
+
+def _beyond(basis: Array, vectors: Array) -> Array:
+    """The part of some vectors that is orthogonal to the rows of an orthonormal basis."""
+    for _ in range(2):  # a second pass removes the first one's round-off
+        vectors = vectors - vectors @ basis.T @ basis
+    return vectors
 
 
 def null_vectors(matrix: Array, independent: Array) -> Array:
@@ -143,7 +222,12 @@ def null_vectors(matrix: Array, independent: Array) -> Array:
 def restricted(free: Array, constraints: Array) -> Array:
     """The part of the span of `free` in which ``constraints @ theta`` does not change."""
     lengths = np.linalg.norm(constraints, axis=1, keepdims=True)
-    basis = free @ null_space(constraints / lengths @ free)
+    moves = product(free.T, (constraints / lengths).T).T
+    # Directions that no constraint touches stay as they are, which keeps a large basis sparse.
+    is_touched = moves.any(axis=0)
+    basis = np.hstack(
+        [free[:, ~is_touched], free[:, is_touched] @ null_space(moves[:, is_touched])]
+    )
     # Held parameters must not move at all.
     basis[np.abs(basis).max(axis=1, initial=0) < 1e-13] = 0.0
     return basis

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmlinks.numerics import Array, Numeric
-from glmlinks.numerics.linalg import inverse_root, solve_positive, unit_diagonal
+from glmlinks.numerics.linalg import inverse_root, solve_positive, unit_diagonal, within
 from glmlinks.numerics.parallel import add
 
 
@@ -26,7 +26,7 @@ class Evaluation(NamedTuple):
         return Evaluation(
             self.value,
             None if self.gradient is None else self.gradient @ basis,
-            None if self.hessian is None else basis.T @ self.hessian @ basis,
+            None if self.hessian is None else within(self.hessian, basis),
         )
 
     def is_finite(self) -> bool:

@@ -226,7 +226,7 @@ def test_extreme_scales_give_the_standardised_fit():
 
 def test_an_identifier_as_a_factor_is_refused_before_it_allocates():
     data = simulated(200_000).assign(id=lambda d: "p" + (d.index // 2).astype(str))
-    with pytest.raises(ValueError, match="id takes 100,000 columns"):
+    with pytest.raises(ValueError, match="id takes 100,000"):
         gl.logit("y ~ x + id", data)
     with pytest.raises(ValueError, match="every row"):
         gl.logit("y ~ x + id", data.iloc[:200:2])

@@ -205,7 +205,7 @@ def test_each_model_refuses_what_it_should_and_no_more(name):
     results = results.model.fit(bias_correction=False) if name == "absorbed" else results
     slope = results.model.param_names[1]
     close(results.wald_test(f"{slope} = 0").pvalue, results.t_test(f"{slope} = 0").pvalue)
-    assert results.score_test(DATA["n"].to_numpy()).df == len(results.model.spec.outcomes)
+    assert results.score_test(DATA["repeats"].to_numpy()).df == len(results.model.spec.outcomes)
     assert slope in str(summary_col([results, results], stars=True))
     low, high = results.conf_int(method="profile", params=results.model.param_names[-1]).iloc[0]
     assert low < results.params.iloc[-1] < high

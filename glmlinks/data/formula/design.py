@@ -7,10 +7,11 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import patsy
+from scipy import sparse
 
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.factors import Factor
@@ -19,8 +20,11 @@ from glmlinks.data.reading.columns import any_of
 from glmlinks.data.reading.records import Records
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import parallel_map, row_slices
+from glmlinks.numerics.split import SplitMatrix
 
 MAX_COLUMNS = 4000
+#: A term is held as a sparse matrix from so many columns, if under this share of it is not zero.
+_FEWEST_SPARSE, _MOST_FILLED = 100, 0.1
 
 #: Gives a factor's columns under a contrast: a row for each row, or one row for all.
 Encoder = Callable[[Factor, Array | None], Array]
@@ -48,6 +52,26 @@ class Part:
         """Its columns, with the first factor varying fastest."""
         encoded = [encode(*pair) for pair in zip(self.factors, self.contrasts, strict=True)]
         return functools.reduce(_cross, encoded) if encoded else np.ones((1, 1))
+
+    @functools.cached_property
+    def is_sparse(self) -> bool:
+        """Whether it has many columns, of which a row fills few."""
+        codings = [contrast for contrast in self.contrasts if contrast is not None]
+        is_wide = self.stop - self.start >= _FEWEST_SPARSE and bool(codings)
+        return is_wide and math.prod(float(np.mean(c != 0)) for c in codings) < _MOST_FILLED
+
+    def build_sparse(self, values: Mapping[str, Array]) -> Any:
+        """`build`, from what `Factor.read` gave for each factor."""
+        encoded = [
+            sparse.csr_array(values[f.name]) if c is None else sparse.csr_array(c)[values[f.name]]
+            for f, c in zip(self.factors, self.contrasts, strict=True)
+        ]
+        return functools.reduce(_cross_sparse, encoded)
+
+
+def _cross_sparse(left: Any, right: Any) -> Any:
+    ours, theirs = np.arange(left.shape[1]), np.arange(right.shape[1])
+    return left[:, np.tile(ours, len(theirs))] * right[:, np.repeat(theirs, len(ours))]
 
 
 def _cross(left: Array, right: Array) -> Array:
@@ -146,22 +170,38 @@ class Design:
                         raise _undefined(factor.expression, records, undefined)
                     incomplete = any_of(incomplete, undefined)
 
-        matrix = np.empty((records.size, len(self.names)), order="F")
-        positions = self.ranks.tolist()
-
-        def fill(rows: slice) -> None:
-            for part in self.estimated_parts:
-                built = part.build(lambda f, c: apply_contrast(values[f.name][rows], c))
-                start, stop = positions[part.start], positions[part.stop]
-                if stop - start < built.shape[1]:
-                    built = built[:, self.kept[part.start : part.stop]]
-                matrix[rows, start:stop] = built
-
-        widest = max((part.stop - part.start for part in self.parts), default=1)
-        list(parallel_map(fill, row_slices(records.size, 2**17 // max(widest, 1))))
+        is_sparse = {part: part.is_sparse for part in self.estimated_parts}
+        parts = [part for part in is_sparse if not is_sparse[part]]
+        matrix = self._dense_columns(parts, values, records.size)
         if incomplete is not None:
             matrix[incomplete] = 0.0
-        return matrix, incomplete
+        if not any(is_sparse.values()):
+            return matrix, incomplete
+        pieces = [p.build_sparse(values)[:, self._kept(p)] for p in is_sparse if is_sparse[p]]
+        dummies = sparse.hstack(pieces, format="csr")
+        if incomplete is not None:
+            dummies.data[np.repeat(incomplete, np.diff(dummies.indptr))] = 0.0
+        mask = np.repeat(list(is_sparse.values()), [self._kept(part).sum() for part in is_sparse])
+        return cast(Array, SplitMatrix(matrix, dummies, mask)), incomplete
+
+    def _kept(self, part: Part) -> Array:
+        return self.kept[part.start : part.stop]
+
+    def _dense_columns(
+        self, parts: Sequence[Part], values: Mapping[str, Array], size: int
+    ) -> Array:
+        edges = np.cumsum([0, *(self._kept(part).sum() for part in parts)]).tolist()
+        matrix = np.empty((size, edges[-1]), order="F")
+
+        def fill(rows: slice) -> None:
+            for part, start, stop in zip(parts, edges, edges[1:], strict=False):
+                built = part.build(lambda f, c: apply_contrast(values[f.name][rows], c))
+                is_whole = stop - start == built.shape[1]
+                matrix[rows, start:stop] = built if is_whole else built[:, self._kept(part)]
+
+        widest = max((part.stop - part.start for part in parts), default=1)
+        list(parallel_map(fill, row_slices(size, 2**17 // max(widest, 1))))
+        return matrix
 
 
 def _undefined(expression: Expression, records: Records, rows: Array) -> ValueError:
@@ -234,11 +274,14 @@ def _refuse_excess(terms: Sequence[Sequence[Factor]], rows: int) -> None:
     memory = np.inf
     if hasattr(os, "sysconf"):
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if sum(sizes) > MAX_COLUMNS or 8 * rows * sum(sizes) > 0.7 * memory:
+    cells = sum(
+        math.prod(f.width for f in term) if size > _FEWEST_SPARSE else size
+        for term, size in zip(terms, sizes, strict=True)
+    )
+    if sum(sizes) > MAX_COLUMNS or 8 * rows * cells > 0.7 * memory:
         widest = ":".join(factor.name for factor in terms[int(np.argmax(sizes))])
         raise ValueError(
-            f"The formula would need about {sum(sizes):,} columns and "
-            f"{8e-9 * rows * sum(sizes):.1f} GB, of which {widest} takes {max(sizes):,} columns. "
-            f"The limits are {MAX_COLUMNS:,} columns and 70% of memory. If it identifies rows, "
-            "remove it. For fixed effects, absorb it, as in 'y ~ x | id'."
+            f"The formula would need about {sum(sizes):,} columns, of which {widest} takes "
+            f"{max(sizes):,}. The limits are {MAX_COLUMNS:,} columns and 70% of memory. If it "
+            "identifies rows, remove it. For fixed effects, absorb it, as in 'y ~ x | id'."
         )
