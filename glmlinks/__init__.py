@@ -15,6 +15,7 @@ from glmlinks.models.conditional import ConditionalLogit, clogit
 from glmlinks.models.detection import detect_separation
 from glmlinks.models.heteroskedastic import HeteroskedasticModel
 from glmlinks.models.linear import LinearProbabilityModel
+from glmlinks.models.mixed.model import MixedModel
 from glmlinks.models.multivariate import MultivariateProbit
 from glmlinks.models.random_intercept import RandomInterceptModel
 from glmlinks.results import Results
@@ -29,6 +30,7 @@ __all__ = [
     "ConditionalLogit",
     "HeteroskedasticModel",
     "LinearProbabilityModel",
+    "MixedModel",
     "MultivariateProbit",
     "RandomInterceptModel",
     "Results",

@@ -424,13 +424,17 @@ def link_log_probability(link: Link, index: Jet, sign: Numeric) -> Jet:
 
 
 def _log_logistic(z: Array, order: int) -> list[Array]:
-    odds = np.exp(-np.abs(z))
-    parts = [np.minimum(z, 0) - np.log1p(odds)]
+    below = np.minimum(z, 0)
+    odds = np.exp(below - np.maximum(z, 0))
+    below -= np.log1p(odds)
+    parts = [below]
     if order >= 1:
         larger = 1 / (1 + odds)
-        parts.append(np.exp(np.minimum(-z, 0)) * larger)
+        odds *= larger  # now the smaller of the two probabilities
+        parts.append(np.maximum(odds, larger * (z < 0)))
     if order == 2:
-        parts.append(-odds * larger * larger)
+        odds *= larger
+        parts.append(-odds)
     return parts
 
 

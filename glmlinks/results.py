@@ -785,9 +785,7 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
     def _predictor(self, which: Any, given: Any) -> Predictor:
         predictor, shape = fitted_values.predictor_of(self.fit, which, given), self.fit.shape
         if predictor.absorbed:
-            expected = self.inference.covariance.uses_expected(self.fit)
-            dispersion = self.scale / self.inference.mean_weight if self.scale != 1 else 1.0
-            return replace(predictor, absorbed=AbsorbedShifts(self.fit, expected, dispersion))
+            return replace(predictor, absorbed=AbsorbedShifts.of(self.inference))
         if shape is None or shape.links is None:
             return predictor
         low, high = (self.model.clone(link=link).family for link in shape.links)
@@ -814,6 +812,7 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         return cls(model, fits.restored(cls.inference_class, model.problem, state))
 
     def _record_all(self) -> None:
+        self.inference.parameter_count  # noqa: B018
         self.summary(), self.null_deviance, self.fingerprint, limits.region(self.inference)
 
     def _named(self, values: Array) -> Any:

@@ -56,6 +56,10 @@ def simulated(rows=300, seed=0):
     def outcome(latent):
         return (latent + rng.normal(size=rows) > 0) * 1
 
+    def by_unit(latent):
+        intercepts, slopes = rng.normal(size=(2, rows))[:, unit]
+        return gl.links.Logit().inverse(latent + intercepts + 0.8 * slopes * x)
+
     first = outcome(1.3 * z + 0.3 * x + 0.5 + 0.8 * shared)
     second = outcome(1.5 * index + 0.8 * shared)
     return pd.DataFrame(
@@ -76,6 +80,7 @@ def simulated(rows=300, seed=0):
             "seen": np.where(first, second, np.nan),
             "n": trials,
             "s": rng.binomial(trials, gl.links.Probit().inverse(index + 0.6 * shared)),
+            "m": rng.binomial(trials, by_unit(index + 0.8 * shared)),
         }
     )
 
@@ -98,6 +103,8 @@ MODELS = {
     "selection": (gl.BivariateModel, ["y1 ~ x + z", "seen ~ x"], {"observed": "selection"}),
     "product": (gl.BivariateModel, ["both ~ z", "both ~ x"], {"observed": "product"}),
     "random intercept": (gl.RandomInterceptModel, "y ~ x + g", {"groups": "unit"}),
+    "slopes": (gl.MixedModel, "cbind(m, n - m) ~ x + g + (x | unit)", {"link": "probit"}),
+    "nested": (gl.MixedModel, "cbind(m, n - m) ~ x + g + (1 | unit/wave)", {}),
     "wide intercept": (gl.RandomInterceptModel, "y1 + y2 + y3 ~ x", {"link": "probit"}),
     "multivariate": (gl.MultivariateProbit, "y1 + y2 + y3 ~ x", {"points": 64}),
     "long": (
@@ -109,6 +116,7 @@ MODELS = {
 
 ABSORBED = {"absorbed", "absorbed linear"}
 LINEAR = {"linear", "absorbed linear"}
+MIXED = {"slopes", "nested"}
 
 
 def build(name, data=None, **more):

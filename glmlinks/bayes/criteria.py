@@ -15,7 +15,7 @@ from glmlinks.bayes import diagnostics
 from glmlinks.bayes.density import Density
 from glmlinks.data.sample import Sample
 from glmlinks.inference.summary import Section, Summarized, Summary
-from glmlinks.models.intercept_predictions import integral_at
+from glmlinks.models.mixed.posterior import integral_at
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import add
 from glmlinks.numerics.progress import progress_bar
@@ -116,14 +116,15 @@ def marginal_dic(density: Density, thetas: Array, loglikes: Array) -> Dic:
 def conditional_dic(density: Density, thetas: Array) -> Dic:
     """Given the random intercepts, whose means are taken by quadrature within each draw."""
     problem = density.problem
+    _require_units(density, "conditional DIC")
     grouped = batches(density.inside(thetas))
     centres = np.vstack([grouped.mean(axis=(0, 1)), grouped.mean(axis=1)])
 
     def of_block(block: Sample) -> tuple[Array, Array]:
         def sums(batch: Array) -> tuple[Array, Array]:
             integral = integral_at(problem, block, batch)[1]
-            logs = [integral.total([term]).sum(axis=0) for term in integral.mean_terms()]
-            return np.stack(logs, axis=-1), integral.moments()[0].sum(axis=0)
+            logs = [integral.total_of_rows(term).sum(axis=0) for term in integral.mean_terms()]
+            return np.stack(logs, axis=-1), integral.mean_shift().sum(axis=0)
 
         totals = [
             functools.reduce(add, density.in_batches(sums, batch, block.size)) for batch in grouped
@@ -132,8 +133,11 @@ def conditional_dic(density: Density, thetas: Array) -> Dic:
             np.array(parts) / grouped.shape[1] for parts in zip(*totals, strict=True)
         )
         integral = integral_at(problem, block, centres)[1]
-        at_means = integral.conditional(np.vstack([intercepts.mean(axis=0), intercepts]), 0)
-        plugged = integral.total([term.value for term in at_means]) + block.unit_log_combinations()
+        at_means = integral.responses.at(np.vstack([intercepts.mean(axis=0), intercepts]), 0)
+        plugged = (
+            integral.total_of_rows(np.sum([term.value for term in at_means], axis=0))
+            + block.unit_log_combinations()
+        )
         return logs + np.reshape(block.unit_log_combinations(), (-1, 1)), plugged
 
     logs, plugged = (
@@ -255,6 +259,14 @@ def loo(density: Density, thetas: Array, evidence: Callable[[Density], float]) -
     return Elpd("Leave-one-out cross-validation", density.by_unit(columns), density)
 
 
+def _require_units(density: Density, name: str) -> None:
+    if density.problem.family.no_sandwich:
+        raise ValueError(
+            f"With crossed effects there are no independent groups, and so no {name}. Compare by "
+            "the marginal dic() or by log_marginal_likelihood()."
+        )
+
+
 def _log_mean(logs: Array) -> Array:
     top = logs.max(axis=0)
     return top + np.log(np.exp(logs - top).mean(axis=0))
@@ -269,6 +281,7 @@ def _pointwise(
     density: Density, thetas: Array, function: Callable[[Array], Array], name: str
 ) -> Array:
     """`function` of the draws-by-units log-likelihoods, a few distinct units at a time."""
+    _require_units(density, name)
     parts = []
     with progress_bar(name, "rows", density.sample.size) as bar, np.errstate(all="ignore"):
         for block in density.sample.unit_blocks(max(_MOST_CELLS // len(thetas), 8)):

@@ -29,7 +29,7 @@ from glmlinks.inference.summary import Section, Summary
 from glmlinks.inference.tables import data_notes, parameter_rows
 from glmlinks.inference.uncertainty import LOG, Scale
 from glmlinks.models.base import Model
-from glmlinks.models.random_intercept import RandomInterceptModel
+from glmlinks.models.mixed.family import Mixed
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
 from glmlinks.storage.codec import Saved
@@ -176,7 +176,7 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         Dic
         """
         check_choice("focus", focus, ["marginal", "conditional"])
-        if focus == "conditional" and isinstance(self.model, RandomInterceptModel):
+        if focus == "conditional" and isinstance(self.model.family, Mixed):
             return criteria.conditional_dic(self._density, self._flat)
         return criteria.marginal_dic(self._density, self._flat, self._loglikes.ravel())
 

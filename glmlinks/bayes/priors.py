@@ -161,7 +161,15 @@ class LogPrior:
             "means, and for each slope times its column's range (if it has two values) or two "
             "sd, made wider for correlated or skewed columns"
         )
-        return "; ".join([f"Prior: {text}", *dict.fromkeys(map(self._describe, self.blocks))]) + "."
+        return (
+            "; ".join(
+                [
+                    f"Prior: {text}",
+                    *dict.fromkeys(self._describe(b, s) for b in self.blocks for s in b.scalars),
+                ]
+            )
+            + "."
+        )
 
     def _densities(self, z: Array) -> Array:
         logs, coefficients = np.empty_like(z), z[..., : self.count]
@@ -175,7 +183,8 @@ class LogPrior:
 
     def _scalar_density(self, scalar: Scalar, u: Array) -> Array:
         if scalar.is_spread and self.prior.precision is not None:
-            return self.prior.precision.logpdf(np.exp(-2 * u)) + math.log(2) - 2 * u
+            log_sd = scalar.transform.log_slope(u)
+            return self.prior.precision.logpdf(np.exp(-2 * log_sd)) + math.log(2) - 2 * log_sd
         if scalar.is_spread:
             relative = u - math.log(_SIGMA_SCALE * self.width)
             return math.log(2) + student.log_density(np.exp(relative), 3) + relative
@@ -187,12 +196,12 @@ class LogPrior:
             - math.log(_THETA_SCALE)
         )
 
-    def _describe(self, block: ScalarBlock) -> str:
-        scalar = block.scalars[0]
+    def _describe(self, block: ScalarBlock, scalar: Scalar) -> str:
         if scalar.is_spread and self.prior.precision is not None:
             return f"1/{scalar.name}^2 {distribution_name(self.prior.precision)}"
         if scalar.is_spread:
-            return f"{scalar.name} half-t3 with scale {_SIGMA_SCALE * self.width:.3g}"
+            scale = _SIGMA_SCALE * self.width * scalar.transform.natural(0.0)
+            return f"{scalar.name} half-t3 with scale {scale:.3g}"
         if np.isfinite(_span(scalar)):
             return f"{block.name} jointly uniform" if block.name else f"{scalar.name} uniform"
         return f"{scalar.transform.name}({scalar.name}) logistic with scale {_THETA_SCALE}"

@@ -120,7 +120,8 @@ class Approximated(Protocol):
 
 def _tuned(model: Model, thetas: Array | None) -> Model:
     if isinstance(model.family, Approximated):
-        return model.clone(**model.family.tuning_for_posterior(model.problem, thetas))
+        tuning = model.family.tuning_for_posterior(model.problem, thetas)
+        return model if tuning == model.family.tuning else model.clone(**tuning)
     return model
 
 

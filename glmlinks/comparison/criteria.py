@@ -82,6 +82,8 @@ def lrtest(small: Results, large: Results) -> HypothesisTest:
     if reason := _why_not_nested(small, large):
         raise ValueError(f"The models are not nested: {reason}. Compare them with gl.compare.")
     added = large.model.family.scalars[small.model.k_extra :]
+    if small.model.spec.random:
+        added = [s for s in large.model.family.scalars if s.name not in small.model.param_names]
     on_boundary = any(scalar.null in scalar.edges for scalar in added)
     drop = 2 * (large.inference.loglike - small.inference.loglike) / large.scale
     if drop < -0.01:
@@ -148,7 +150,11 @@ def _why_not_nested(small: Results, large: Results) -> str:
     sample, other = ours.dataset.rows, theirs.dataset.rows
     order = None
     if isinstance(sample, Sample) and isinstance(other, Sample):
-        if "groups" in sample.labels and ours.dataset.grouping() != theirs.dataset.grouping():
+        if (
+            "groups" in sample.labels
+            and not theirs.spec.random
+            and ours.dataset.grouping() != theirs.dataset.grouping()
+        ):
             return "their groups differ"
         order = _matching_rows(ours.dataset.index, theirs.dataset.index)
     names = [equation.name for equation in theirs.spec.equations]

@@ -53,7 +53,9 @@ class Population:
         cls, model: Model, test_size: float, covariance: Covariance = Covariance()
     ) -> Population:
         """Counts of independent trials become rows of single ones."""
-        if len(getattr(covariance, "ways", ())) > 1:
+        if model.family.no_sandwich:
+            raise ValueError(model.family.no_sandwich)
+        if len(covariance.ways) > 1:
             raise ValueError("No split keeps clusters of several ways apart. Cluster one way.")
         sample = covariance.labelled(model.dataset).sample
         label = next((name for name in ("cluster", "groups") if name in sample.labels), None)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from glmlinks.data.groupings import GroupingFactor, learn_groupings
 from glmlinks.data.reading import columns as cols
-from glmlinks.data.reading.records import Records, absorbed_key
+from glmlinks.data.reading.records import Records, label_key
 from glmlinks.data.sample import Sample
 from glmlinks.numerics import Array
 from glmlinks.numerics.levels import Levels, is_nested
@@ -22,74 +22,24 @@ _MOST_ROUNDS = 60
 
 
 @dataclass(frozen=True, eq=False)
-class AbsorbedFactor:
-    """A column, or several crossed, with an intercept for each level.
-
-    Attributes
-    ----------
-    variables : tuple of str
-    categories : tuple of pandas.Index
-        Each variable's values.
-    cells : ndarray
-        The combinations that occur, as flat positions in the table of all.
-    is_nested : bool
-        Whether another factor divides its levels further, and so leaves it nothing to add.
-    """
-
-    variables: tuple[str, ...]
-    categories: tuple[pd.Index, ...]
-    cells: Array
-    is_nested: bool = False
-
-    @property
-    def name(self) -> str:
-        """As in a formula."""
-        return ":".join(self.variables)
-
-    @property
-    def index(self) -> pd.Index:
-        """The labels of its levels."""
-        if len(self.variables) == 1:
-            return self.categories[0].rename(self.name)
-        codes = np.unravel_index(self.cells, [len(own) for own in self.categories])
-        return pd.MultiIndex(self.categories, codes, names=self.variables)
-
-    def codes(self, records: Records) -> Array:
-        """Each row's level; -1 if it is missing, or was not in the fit."""
-        found = []
-        for name, known in zip(self.variables, self.categories, strict=True):
-            key = absorbed_key(name)
-            labels = cols.categorical(records.options[key])
-            codes = labels.codes.astype(np.int32)
-            if not labels.categories.equals(known):
-                codes = np.append(known.get_indexer(labels.categories), -1).astype(np.int32)[codes]
-            found.append(np.where(records.gaps[key], -1, codes) if key in records.gaps else codes)
-        if len(found) == 1:
-            return found[0]
-        cells = np.ravel_multi_index(found, [len(own) for own in self.categories], mode="clip")
-        codes = pd.Index(self.cells).get_indexer(cells).astype(np.int32)
-        return np.where(np.min(found, axis=0) < 0, -1, codes)
-
-
-@dataclass(frozen=True, eq=False)
 class Absorbed:
     """A model's absorbed factors.
 
     Attributes
     ----------
-    factors : tuple of AbsorbedFactor
+    factors : tuple of GroupingFactor
     sets_aside : bool
         Whether a level without variation has an infinite effect, as it has under any link.
     aliases : ndarray or None
         For each of the design's aliases, the effects that cancel it in the rows of the fit.
     """
 
-    factors: tuple[AbsorbedFactor, ...]
+    factors: tuple[GroupingFactor, ...]
     sets_aside: bool
     aliases: Array | None = None
 
     @functools.cached_property
-    def estimated(self) -> list[AbsorbedFactor]:
+    def estimated(self) -> list[GroupingFactor]:
         """Those that have effects, in the order of `Levels`."""
         return sorted((f for f in self.factors if not f.is_nested), key=lambda f: -len(f.cells))
 
@@ -122,33 +72,21 @@ def absorbed_options(in_formula: Sequence[tuple[str, ...]], given: Any) -> dict[
             f"One to {_MOST_FACTORS} factors can be absorbed, not {len(factors)}. Write those with "
             "the fewest levels as terms, such as C(year)."
         )
-    options = {absorbed_key(name): labels for name, labels in values.items()}
+    options = {label_key(name): labels for name, labels in values.items()}
     return options | {"absorb": list(dict.fromkeys(factors))}
 
 
 def learn_absorbed(
     names: Sequence[tuple[str, ...]], records: Records, sets_aside: bool
 ) -> tuple[Absorbed, Records]:
-    """The factors; and the records with their labels as Categoricals, which are quick to read."""
-    labels: Mapping[str, pd.Categorical] = {
-        name: cols.labels(name, records.options[absorbed_key(name)])
-        for name in dict.fromkeys(name for own in names for name in own)
-    }
-    factors, codes = [], []
-    for variables in names:
-        categories = tuple(labels[name].categories for name in variables)
-        own, cells = labels[variables[0]].codes, np.arange(len(categories[0]))
-        if len(variables) > 1:
-            places = [labels[name].codes for name in variables]
-            own, cells = cols.ranked(np.ravel_multi_index(places, list(map(len, categories))))
-        factors.append(AbsorbedFactor(variables, categories, cells))
-        codes.append(own)
+    """See `learn_groupings`."""
+    factors, records = learn_groupings(names, records)
+    codes = [factor.codes(records) for factor in factors] if len(factors) > 1 else []
     order = sorted(range(len(factors)), key=lambda k: -len(factors[k].cells))
     for place, k in enumerate(order):
         if any(is_nested(codes[finer], codes[k]) for finer in order[:place]):
             factors[k] = replace(factors[k], is_nested=True)
-    options = {**records.options, **{absorbed_key(name): own for name, own in labels.items()}}
-    return Absorbed(tuple(factors), sets_aside), replace(records, options=options)
+    return Absorbed(tuple(factors), sets_aside), records
 
 
 def without_variation(absorbed: Absorbed, sample: Sample) -> tuple[Array, Array]:

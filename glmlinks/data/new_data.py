@@ -16,7 +16,7 @@ from glmlinks.data.formula.learning import works_by_row
 from glmlinks.data.messages import listing, warn
 from glmlinks.data.reading.columns import Cleaned, Column, Table
 from glmlinks.data.reading.foreign import headers, to_frame
-from glmlinks.data.reading.records import absorbed_key
+from glmlinks.data.reading.records import label_key
 from glmlinks.data.rows import read_rows, variables_of
 from glmlinks.data.sample import weigh
 from glmlinks.data.sources import read_matrix, split_matrices
@@ -74,7 +74,7 @@ def read(
 
     with_outcomes = purpose == "score" or (purpose == "average" and _has_counts(spec, table))
     options = _offsets(spec, offset) | {name: _option_column(spec, name) for name in labels}
-    for key in map(absorbed_key, spec.absorbed.variables if spec.absorbed else ()):
+    for key in map(label_key, spec.absorbed.variables if spec.absorbed else ()):
         options[key] = _absorbed_column(spec, key)
     if "trials" in spec.option_columns and with_outcomes:
         options["trials"] = _option_column(spec, "trials")
@@ -142,6 +142,7 @@ def _always_needed(spec: Specification) -> set[str]:
     partly_seen = spec.observation.partly_seen
     designs = [eq.design for eq in spec.equations if eq.outcome not in partly_seen]
     outcomes = [outcome for j, outcome in enumerate(spec.outcomes) if j not in partly_seen]
+    designs += spec.random.designs if spec.random else []
     return set().union(*(d.variables for d in designs), *(o.variables for o in outcomes))
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from statsmodels.tools.sm_exceptions import CollinearityWarning
 
 from glmlinks.data import sources
@@ -18,11 +19,13 @@ from glmlinks.data.absorbed import absorbed_options, learn_absorbed
 from glmlinks.data.dataset import Dataset, conditioned
 from glmlinks.data.formula.design import Design, design_of_terms
 from glmlinks.data.formula.factors import learn_factors
+from glmlinks.data.groupings import learn_groupings
 from glmlinks.data.messages import check_choice, check_keywords, listing, suggestion, warn
 from glmlinks.data.observation import Observation
+from glmlinks.data.random_terms import RandomEffects, learn_random
 from glmlinks.data.reading.borrowing import loans_of, secured, with_column
 from glmlinks.data.reading.columns import label_columns, labels, tidy
-from glmlinks.data.reading.records import Records, absorbed_key, describe_dropped
+from glmlinks.data.reading.records import Records, describe_dropped, label_key
 from glmlinks.data.response import Outcome, learn_outcome
 from glmlinks.data.rows import read_rows, required_variables, variables_of
 from glmlinks.data.sources import Formulas, Source
@@ -61,6 +64,7 @@ class Layout:
         The formula or matrix of an equation for the scale.
     has_link : bool
         Whether an absorbed level without variation has an infinite effect.
+    has_random_terms : bool
     """
 
     model: str
@@ -72,6 +76,7 @@ class Layout:
     observation: Observation = field(default_factory=Observation)
     scale: Any = None
     has_link: bool = True
+    has_random_terms: bool = False
 
 
 @serial_blas
@@ -96,6 +101,14 @@ def prepare(
         endog = layout.observation.outcome_columns(endog)
         has_several = layout.most > 1 and "groups" not in options
         source = sources.from_arrays(endog, exog, has_several, layout.scale)
+    if source.random and source.absorbed:
+        raise ValueError("A model has absorbed or random effects, not both. Write C(year) terms.")
+    if source.random and not layout.has_random_terms:
+        raise ValueError(
+            f"{layout.model} takes no random term such as (1 | id). Use gl.logit, gl.probit or "
+            "MixedModel.from_formula; for several outcomes, RandomInterceptModel with groups=."
+        )
+    options |= {label_key(name): name for term in source.random for name in term.grouping}
     if source.absorbed and "absorb" not in own:
         raise ValueError(
             f"{layout.model} cannot absorb the factors after '|'. BinomialModel (gl.logit, "
@@ -208,8 +221,8 @@ def _rowwise(source: Source, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _rowwise_names(options: Mapping[str, Any]) -> list[str]:
-    absorbed = [name for name in options if name.startswith(absorbed_key(""))]
-    return [name for name in _ROWWISE if name in options] + design_options(options) + absorbed
+    labelled = [name for name in options if name.startswith(label_key(""))]
+    return [name for name in _ROWWISE if name in options] + design_options(options) + labelled
 
 
 def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records:
@@ -256,7 +269,12 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
 
     is_binary = first.form == "binary" and len(outcomes) == 1
     designs = source.sides if source.matrices else _designs(source, records, sizes, is_binary)
-    absorbed = None
+    absorbed = random = None
+    if source.random:
+        designs, own = designs[: len(names)], designs[len(names) :]
+        random, records = _with_random_terms(source, own, records.whole("A multilevel model"))
+        outermost = random.terms[random.order[0]].name
+        rowwise["groups"] = outermost if random.is_nested and outermost in source.table else None
     if "absorb" in options:
         records = records.whole("Absorbing fixed effects")
         absorbed, records = learn_absorbed(options["absorb"], records, layout.has_link)
@@ -276,6 +294,7 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
         _outcome_levels(records) if "outcome" in options else (),
         learn_design(source.table, options),
         absorbed,
+        random,
     )
     sample = records.map(functools.partial(spec.sample, matrices=source.matrices))
     if isinstance(records, Records) and records.positions is None:
@@ -299,6 +318,23 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
 
     kind = getattr(source.table, "dataset_class", Dataset)  # Dask's table brings its own
     return kind(spec, dropped, sample, records, source.table, rebuild)
+
+
+def _with_random_terms(
+    source: Source, designs: list[Design], records: Records
+) -> tuple[RandomEffects, Records]:
+    """The terms; and the records with the units as their "groups". Crossed rows are one unit."""
+    groupings, records = learn_groupings([term.grouping for term in source.random], records)
+    are_correlated = (term.is_correlated for term in source.random)
+    random = learn_random(list(zip(groupings, designs, are_correlated, strict=True)), records)
+    outermost = random.terms[random.order[0]].grouping
+    assert outermost is not None
+    groups = pd.Categorical.from_codes(np.zeros(records.size, dtype=np.int8), ["all"])
+    if random.is_nested:
+        names = outermost.index
+        names = names if names.nlevels == 1 else [":".join(map(str, own)) for own in names]
+        groups = pd.Categorical.from_codes(outermost.codes(records), names)
+    return random, replace(records, options={**records.options, "groups": groups})
 
 
 def _with_cluster_label(missing: str, records: Records) -> Records:

@@ -58,6 +58,17 @@ class Totals(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class RandomRows:
+    """For each grouping with random effects: the rows' levels, and their columns with slopes."""
+
+    codes: tuple[Array, ...]
+    slopes: tuple[Array, ...]
+
+    def __getitem__(self, rows: slice | Array) -> RandomRows:
+        return RandomRows(*(tuple(x[rows] for x in own) for own in (self.codes, self.slopes)))
+
+
+@dataclass(frozen=True, eq=False)
 class Sample:
     """Rows in the user's order. A block of a sample is a sample too.
 
@@ -87,8 +98,9 @@ class Sample:
         A survey's replicate weights, in columns.
     absorbed : Levels or None
         The rows' levels of the absorbed factors.
-    stays_sparse : bool
-        Whether its blocks will only be multiplied, so that sparse ones can be long.
+    random : RandomRows or None
+    block_rows : int or None
+        How long its blocks are, where the designs' width does not tell that.
     """
 
     size: int
@@ -106,7 +118,8 @@ class Sample:
     loans: tuple[Loan, ...] = ()
     replicates: Array | None = None
     absorbed: Levels | None = None
-    stays_sparse: bool = False
+    random: RandomRows | None = None
+    block_rows: int | None = None
 
     def columns_of(self, equation: int) -> Mapping[str, Column]:
         """The variables as one equation sees them."""
@@ -184,12 +197,19 @@ class Sample:
         return self.weights if self.unit_starts is None else self.per_unit(self.sampling)
 
     @functools.cached_property
+    def memo(self) -> dict[str, Any]:
+        """Where a family keeps what it has worked out about these rows."""
+        return {}
+
+    @functools.cached_property
     def for_products(self) -> Sample:
         """The same rows, in blocks that suit a pass which only multiplies the designs."""
         first = self.designs[0]
         is_split = isinstance(first, SplitMatrix) and all(x is first for x in self.designs)
         return (
-            replace(self, stays_sparse=True) if is_split and "groups" not in self.labels else self
+            replace(self, block_rows=_SPARSE_ROWS)
+            if is_split and "groups" not in self.labels
+            else self
         )
 
     @functools.cached_property
@@ -242,6 +262,8 @@ class Sample:
             tuple(Selected(columns, rows) for columns in self.own_columns),
             replicates=of(self.replicates),
             absorbed=of(self.absorbed),
+            random=of(self.random),
+            block_rows=self.block_rows,
         )
 
     def equation(self, equation: int) -> Sample:
@@ -325,8 +347,8 @@ class Sample:
 
     @property
     def _block_size(self) -> int:
-        if self.stays_sparse:
-            return _SPARSE_ROWS
+        if self.block_rows is not None:
+            return self.block_rows
         width = max([1, *(matrix.shape[1] for matrix in self.designs)])
         return min(_BLOCK_ROWS, max(_BLOCK_CELLS // width, 2048))
 
@@ -363,7 +385,8 @@ class Sample:
     @functools.cached_property
     def kinds(self) -> tuple[Array, Array] | None:
         """One unit of each kind, and the kind of every unit; None if few units repeat."""
-        if any(isinstance(matrix, SplitMatrix) for matrix in self.designs):
+        has_subgroups = self.random is not None and len(self.random.codes) > 1
+        if has_subgroups or any(isinstance(matrix, SplitMatrix) for matrix in self.designs):
             return None
         # A column with a new value in nearly each of 100 rows shows at once that few repeat.
         glimpses = (matrix[:: self.size // 100 + 1] for matrix in self.designs)
@@ -372,6 +395,7 @@ class Sample:
         parts = [*self.designs, *self.offsets, *self.successes, *self.failures]
         if "groups" in self.labels:
             parts.append(self.frequency)
+        parts += [x for x in self.random.slopes if x.size] if self.random else []
         keys = self.unit_keys(row_keys([part for part in parts if part is not None]))
         _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
         return (first, kinds) if len(first) < 0.9 * len(keys) else None

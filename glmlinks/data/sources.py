@@ -56,6 +56,8 @@ class Source:
         The loan of each variable that is a column of such a matrix.
     absorbed : list of tuple
         The columns of each factor after a formula's ``|``.
+    random : list of RandomText
+        The random terms, whose sides come after the outcomes'.
     """
 
     table: Any
@@ -68,6 +70,7 @@ class Source:
     loans: list[Loan] = field(default_factory=list)
     views: dict[str, Loan] = field(default_factory=dict)
     absorbed: list[tuple[str, ...]] = field(default_factory=list)
+    random: list[text.RandomText] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:
@@ -107,21 +110,24 @@ def from_formulas(given: Formulas, reserved: Sequence[str], scale_formula: str |
     table = open_table(given.data)
     formulas = list(given.formula) if isinstance(given.formula, list | tuple) else [given.formula]
     scope = Scope(table, given.namespace)
-    responses, rights, absorbed = [], [], []
+    responses, rights, absorbed, random = [], [], [], []
     for formula in formulas:
         outcomes, right = text.split(formula, table.names)
         right, own = text.split_absorbed(right)
+        right, mixed = text.split_random(right)
         absorbed += own
+        random += mixed
         if not outcomes:
             raise ValueError(f"The formula {formula!r} needs an outcome to the left of '~'.")
         responses += [_response(outcome, scope) for outcome in outcomes]
         rights += [right] * len(outcomes)
+    rights += [term.right for term in random]
     if scale_formula is not None:
         tilde = "" if "~" in str(scale_formula) else "~"
         rights.append(text.split(tilde + scale_formula, table.names)[1] + " + 1")
     taken = {name for _, parts in responses for part in parts for name in part.variables}
     taken.update(name.strip() for name in reserved)
-    taken.update(*absorbed)
+    taken.update(*absorbed, *(term.grouping for term in random))
     dot = [name for name in table.column_names if name not in taken]
     sides: dict[str, list[text.Term]] = {}
     factors: dict[str, Expression] = {}
@@ -138,7 +144,9 @@ def from_formulas(given: Formulas, reserved: Sequence[str], scale_formula: str |
     vectors = {name: table.rowwise(name, value) for name, value in scope.vectors.items()}
     described = "; ".join(map(str, formulas))
     terms = [sides[right] for right in rights]
-    return Source(table, responses, terms, factors, vectors, [], described, absorbed=absorbed)
+    return Source(
+        table, responses, terms, factors, vectors, [], described, absorbed=absorbed, random=random
+    )
 
 
 def _response(source: str, scope: Scope) -> tuple[str, tuple[Expression, ...]]:

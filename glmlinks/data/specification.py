@@ -15,6 +15,7 @@ from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.factors import Factor
 from glmlinks.data.messages import suggestion
 from glmlinks.data.observation import Observation
+from glmlinks.data.random_terms import RandomEffects
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.records import LABEL_OPTIONS, Records, replicate_key
 from glmlinks.data.response import Outcome
@@ -62,6 +63,7 @@ class Specification:
         For long data, the outcomes that the rows of a group are.
     survey : SurveyDesign or None
     absorbed : Absorbed or None
+    random : RandomEffects or None
     """
 
     outcomes: tuple[Outcome, ...]
@@ -73,6 +75,7 @@ class Specification:
     outcome_levels: tuple[Any, ...] = ()
     survey: SurveyDesign | None = None
     absorbed: Absorbed | None = None
+    random: RandomEffects | None = None
 
     @property
     def is_weighted(self) -> bool:
@@ -96,8 +99,11 @@ class Specification:
 
     @property
     def factors(self) -> list[Factor]:
-        """Those of all equations."""
-        return [factor for equation in self.equations for factor in equation.design.factors]
+        """Those of all equations and random terms."""
+        designs = [eq.design for eq in self.equations] + (
+            self.random.designs if self.random else []
+        )
+        return [factor for design in designs for factor in design.factors]
 
     @property
     def expressions(self) -> list[Expression]:
@@ -144,6 +150,7 @@ class Specification:
         offsets = []
         incomplete = []
         levels, unseen = self.absorbed.levels(records) if self.absorbed else (None, None)
+        random, lacks_slopes = self.random.rows(records, strict) if self.random else (None, None)
         for i, equation in enumerate(self.equations):
             design, offset = equation.design, str(equation.offset)
             if design not in built and has_ready_matrices:
@@ -153,7 +160,7 @@ class Specification:
             matrix, lacking = built[design]
             designs.append(np.asarray(matrix) if self.absorbed else matrix)
             offsets.append(records.options.get(offset))
-            incomplete.append(cols.any_of(lacking, records.gaps.get(offset), unseen))
+            incomplete.append(cols.any_of(lacking, records.gaps.get(offset), unseen, lacks_slopes))
         counts = self.observation.counts(self.outcomes, records) if response else []
         options = records.options
         named = [name for name in LABEL_OPTIONS if name in options]
@@ -173,6 +180,7 @@ class Specification:
             {name: cols.labels(name, options[name], records.gaps.get(name)) for name in named},
             replicates=np.array(replicates).T if replicates else None,
             absorbed=levels,
+            random=random,
         )
 
 

@@ -16,6 +16,7 @@ from glmlinks.fitting.absorbed.panel import Point
 from glmlinks.fitting.absorbed.problem import AbsorbedProblem
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.fixed_effects import FixedEffects
+from glmlinks.inference.fitted import Inference
 from glmlinks.numerics import Array
 from glmlinks.numerics.absorption import NormalEquations
 from glmlinks.numerics.levels import Levels
@@ -36,11 +37,25 @@ class AbsorbedShifts:
     expected : bool
         Whether errors rest on the expected information.
     dispersion : float
+    inflation : float
+        What multiplies the errors of averages, for the degrees of freedom that the effects take.
     """
 
     fit: Fit
     expected: bool = False
     dispersion: float = 1.0
+    inflation: float = 1.0
+
+    @classmethod
+    def of(cls, inference: Inference) -> AbsorbedShifts:
+        """With the errors that go with a fit's covariance."""
+        fit, covariance, trials = inference.fit, inference.covariance, inference.totals["trials"]
+        dispersion = 1.0 if inference.scale == 1 else inference.scale / inference.mean_weight
+        # An average is taken at the maximum, which varies more than its information says. Errors
+        # from clusters show that by themselves.
+        is_too_small = fit.estimator.corrects_bias and not covariance.allows_dependence
+        inflation = (1 - fit.absorbed_rank / trials) ** -0.5 if is_too_small else 1.0
+        return cls(fit, covariance.uses_expected(fit), dispersion, inflation)
 
     @property
     def effects(self) -> FixedEffects:
@@ -48,7 +63,7 @@ class AbsorbedShifts:
         assert self.fit.absorbed is not None
         return self.fit.absorbed
 
-    def of(self, rows: Rows, order: int) -> Shift:
+    def at(self, rows: Rows, order: int) -> Shift:
         """Those of some rows; for a typical row, their average."""
         effects, cancelling = self.effects, self._cancelling
         spread: Callable[[Array], Array]
@@ -65,19 +80,21 @@ class AbsorbedShifts:
         if cancelling.size:
             sizes = spread(np.abs(cancelling)) + np.abs(cancelling).mean(axis=0)
             projection = np.stack([spread(cancelling), sizes])
-        shift = Shift(spread(effects.values), side=side, projection=projection)
+        shift = Shift([spread(effects.values)], side=side, projection=projection)
         if not order:
             return shift
         if isinstance(rows, TypicalRow):
             return shift._replace(
-                slopes=spread(self._slopes),
-                sums=lambda weights: weights @ members,
-                deviations=lambda: np.linalg.norm(self.loadings(members), axis=1),
+                slopes=[spread(self._slopes)],
+                sums=lambda weights: weights[0] @ members,
+                deviations=lambda rates: rates[0] * np.linalg.norm(self.loadings(members), axis=1),
             )
         return shift._replace(
-            slopes=spread(self._slopes),
-            sums=levels.sums,
-            deviations=lambda: np.sqrt(self._equations.variances(levels) * self.dispersion),
+            slopes=[spread(self._slopes)],
+            sums=lambda weights: levels.sums(weights[0]),
+            deviations=lambda rates: (
+                rates[0] * np.sqrt(self._equations.variances(levels) * self.dispersion)
+            ),
         )
 
     def loadings(self, sums: Array) -> Array:

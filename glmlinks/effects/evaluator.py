@@ -35,7 +35,7 @@ class Evaluator:
         self.predictor, self.chain, self._nudge = predictor, Chain(params), nudge
         self._unchanged: dict[int, tuple[list[Part], _Linear]] = {}
         self._shifts: dict[bool, Shift | None] = {}
-        self._shifted: list[int] = []  # the variables that hold the shift
+        self._shifted: dict[int, list[int]] = {}  # the variables that hold each of its values
 
     def indices(self, rows: Rows, order: int) -> Indices:
         """The indices of `rows`, with `order` derivatives."""
@@ -51,30 +51,43 @@ class Evaluator:
                 index = index + offset
             linear.append(index)
             sides.append(_unknown_where(rows.incomplete(equation), side))
+        for part in self._sloped_parts:
+            matrix = part.build(functools.partial(rows.encode, 0))
+            linear += [self.chain.variable([], column, order) for column in matrix.T]
         positions = range(self.predictor.slots[-1].stop, self.chain.params.shape[-1])
         indices = Indices(linear, [self.chain.scalar(i, order) for i in positions], sides, rows)
         if shift is None or self.predictor.absorbed:
             return indices
-        self._shifted.append(len(self.chain.pieces))
-        return indices._replace(shift=self.chain.variable([_piece(shift)], shift.value, order))
+        shifts = []
+        for i, value in enumerate(shift.values):
+            self._shifted.setdefault(i, []).append(len(self.chain.pieces))
+            shifts.append(self.chain.variable([_piece(shift, i)], value, order))
+        return indices._replace(shifts=shifts)
 
     def gradient(self, jet: Jet, weights: Array) -> Array:
         """That of a weighted sum of rows, followed by its `Shift.sums`."""
         gradient, shift = self.chain.gradient(jet, weights), self._shifts.get(True)
         if shift is None or shift.sums is None:
             return gradient
-        return np.append(gradient, shift.sums(weights * self._rate(jet)))
+        return np.append(gradient, shift.sums([weights * rate for rate in self._rates(jet)]))
 
     def jacobian(self, jet: Jet, rows: int) -> Array:
         """Each row's gradient, followed by the standard deviation that any shift adds."""
         jacobian, shift = self.chain.jacobian(jet, rows), self._shifts.get(True)
         if shift is None or shift.deviations is None:
             return jacobian
-        return np.column_stack([jacobian, self._rate(jet) * shift.deviations()])
+        return np.column_stack(
+            [jacobian, shift.deviations([np.ones(rows) * rate for rate in self._rates(jet)])]
+        )
 
-    def _rate(self, jet: Jet) -> Numeric:
-        """The derivative in the shift."""
-        return sum(jet.first.get(key, 0.0) for key in self._shifted)
+    def _rates(self, jet: Jet) -> list[Numeric]:
+        """The derivative in each value of the shift."""
+        return [sum(jet.first.get(key, 0.0) for key in keys) for keys in self._shifted.values()]
+
+    @property
+    def _sloped_parts(self) -> list[Part]:
+        random = self.predictor.spec.random
+        return random.sloped_parts if random else []
 
     def _shift(self, rows: Rows, order: int) -> Shift | None:
         has_errors = order > 0 and self._nudge is None
@@ -85,14 +98,14 @@ class Evaluator:
     def _with_absorbed(
         self, summands: list[_Linear], shift: Shift, rows: Rows, order: int
     ) -> tuple[Jet, Array | None]:
-        piece, design = _piece(shift), self.predictor.spec.equations[0].design
+        piece, design = _piece(shift, 0), self.predictor.spec.equations[0].design
         if (cone := self.predictor.separation[0]) is not None:
             is_infinite = np.zeros(len(design.kept), dtype=bool)
             is_infinite[design.kept] = cone.null.any(axis=1)
             if any(rows.changes(p) and is_infinite[p.start : p.stop].any() for p in design.parts):
                 piece = piece._replace(matrix=piece.matrix * np.nan)  # a limit has no error
-        value = shift.value if self._nudge is None else shift.value + self._nudge
-        self._shifted.append(len(self.chain.pieces))
+        value = shift.values[0] if self._nudge is None else shift.values[0] + self._nudge
+        self._shifted.setdefault(0, []).append(len(self.chain.pieces))
         index, side = self._jet(0, [*summands, _Linear(piece, value, shift.projection)], order)
         if shift.side is None:
             return index, side
@@ -101,7 +114,7 @@ class Evaluator:
     def slope(self, quantity: Jet, indices: Indices, variable: str) -> Jet:
         """The derivative in a variable of a `quantity` that was computed from `indices`."""
         terms, is_subterm = [], variable not in self.predictor.spec.variables
-        for (equation, presets), index in zip(self.predictor.views, indices.linear, strict=True):
+        for (equation, presets), index in zip(self.predictor.views, indices.linear, strict=False):
             rows = indices.rows.set({**presets, **indices.rows.fixed}) if presets else indices.rows
             summands = [
                 self._linear(equation, matrix, np.arange(part.start, part.stop))
@@ -119,6 +132,12 @@ class Evaluator:
                 if side is not None:
                     rate = rate * np.where((side == 0) | (sensitivity.value == 0), 1.0, np.nan)
                 terms.append(sensitivity * rate)
+        columns = iter(indices.linear[len(self.predictor.views) :])
+        for part in self._sloped_parts:
+            keys = [key for _ in range(part.start, part.stop) for key in next(columns).first]
+            for matrix in _part_slopes(part, 0, indices.rows, variable):
+                rates = zip(keys, matrix.T, strict=True)
+                terms += [quantity.derivative(k) * rate for k, rate in rates if k in quantity.first]
         return functools.reduce(Jet.__add__, terms) if terms else Jet(np.zeros(1), {}, {}, 1)
 
     def _live_parts(self, equation: int) -> list[Part]:
@@ -181,8 +200,8 @@ class Evaluator:
         return None if column is None else rows.quantity(lambda block: block.offset(equation))
 
 
-def _piece(shift: Shift) -> Piece:
-    slopes = np.zeros((1, 0)) if shift.slopes is None else shift.slopes
+def _piece(shift: Shift, i: int) -> Piece:
+    slopes = np.zeros((1, 0)) if shift.slopes is None else shift.slopes[i]
     return Piece(slopes, slice(slopes.shape[1]))
 
 

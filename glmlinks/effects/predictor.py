@@ -37,19 +37,20 @@ class Indices(NamedTuple):
     Attributes
     ----------
     linear, scalars : list of Jet
+        The indices are followed by any columns that have random slopes.
     sides : list
         For each index: None, or for each row 0 if it is finite, 1 or -1 if it is infinite, and
         NaN if it is not determined.
     rows : Rows
-    shift : Jet or None
-        Each row's predicted random effect, where the probabilities are conditional on it.
+    shifts : sequence of Jet
+        Each row's predicted random effects, where the probabilities are conditional on them.
     """
 
     linear: list[Jet]
     scalars: list[Jet]
     sides: list[Array | None]
     rows: Rows
-    shift: Jet | None = None
+    shifts: Sequence[Jet] = ()
 
     def select(self, views: Sequence[int]) -> Indices:
         """Some of the indices."""
@@ -181,7 +182,7 @@ class Predictor:
 
     def shift(self, rows: Rows, order: int) -> Shift | None:
         """The fixed or random effects that the probabilities are conditional on, if any."""
-        return None if self.absorbed is None else self.absorbed.of(rows, order)
+        return None if self.absorbed is None else self.absorbed.at(rows, order)
 
     def shift_loadings(self, sums: Array) -> Array:
         """From rows of `Shift.sums` to their loadings on independent standard errors."""

@@ -114,6 +114,7 @@ def averages(
             values, jacobian, totals = rows.block.sum(lambda b: functools.reduce(add, chunks(b)))
         if jacobian is None:
             return values / totals, None
+        jacobian = jacobian * (predictor.absorbed.inflation if predictor.absorbed else 1.0)
         own, further = np.hsplit(jacobian / totals[:, None], [params.shape[-1]])
         return values / totals, np.hstack([own, predictor.shift_loadings(further)])
 

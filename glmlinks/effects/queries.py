@@ -25,6 +25,7 @@ from glmlinks.inference.estimates import Estimates
 from glmlinks.inference.region import Region
 from glmlinks.inference.uncertainty import COLUMNS, Scale, Uncertainty
 from glmlinks.numerics import Array
+from glmlinks.numerics.levels import is_nested
 
 #: The columns of a table for one cell's rows, at a level alpha.
 Numbers = Callable[[Rows, float], Array]
@@ -86,8 +87,9 @@ class Query:
         """The named variables, as they act on the targets."""
         chosen, spec = [], self.predictor.spec
         for variable in self.variables.select(names):
-            if spec.absorbed and set(variable.expression.variables) & set(spec.absorbed.variables):
-                continue  # its own effect is among the fixed ones
+            if _is_absorbed(variable, self.variables):
+                self.notes.append(f"{variable.name} is absorbed, so it has no effect of its own.")
+                continue
             if spec is not self.predictor.data_spec:
                 # The one equation of long data is that of every outcome.
                 variable = replace(variable, equations=frozenset(range(len(spec.equations))))
@@ -243,6 +245,15 @@ def ask(
     if subject.replicates is not None and not predictor.is_conditional:
         return Query(*asked, subject.replicates, None)
     return Query(*asked, subject.uncertainty, region)
+
+
+def _is_absorbed(variable: Variable, variables: Variables) -> bool:
+    """Whether it is constant within the levels of an absorbed factor."""
+    if not variables.spec.absorbed or (levels := variables.sample.absorbed) is None:
+        return False
+    columns = (variables.sample.columns[name] for name in variable.expression.variables)
+    values = [getattr(column, "codes", column) for column in columns]
+    return any(all(is_nested(codes, own) for own in values) for codes in levels.codes)
 
 
 def _without_limits(predictor: Predictor) -> Predictor:

@@ -196,6 +196,14 @@ class Reports:
         check_choice("method", method, SLOPE_LABELS)
         query = ask(self._subject, which, given, at, by, atexog)
         chosen = query.chosen(variables)
+        if query.predictor.absorbed and method.startswith("ey") and at == "overall":
+            query.cells[:] = [
+                (where, Rows(query.predictor.uncertain(rows.block), rows.fixed, rows.gaps), index)
+                for where, rows, index in query.cells
+            ]
+            query.notes.append(
+                "A probability of 0 has no log, so rows set aside are left out here."
+            )
         planner = Planner(query.variables, method, dummy, count, at == "overall")
         planned = [effect for variable in chosen for effect in planner.effects(variable)]
         effects = Effects(query.targets, planned, method)
@@ -447,7 +455,11 @@ class _Prediction:
 def _kind_of_contrast(predictor: Predictor, which: Any, at: str) -> str:
     """With random intercepts, "conditional" and "marginal" would be taken to refer to those."""
     if which == "conditional":
-        return "conditional on the intercepts"
+        return (
+            "conditional on the random effects"
+            if predictor.spec.random
+            else "conditional on the intercepts"
+        )
     if at == "overall":
         return "marginal"
     if "conditional" in predictor.further_choices:

@@ -13,20 +13,21 @@ class Shift(NamedTuple):
 
     Attributes
     ----------
-    value : ndarray
-    slopes : ndarray or None
-        Its derivatives in the parameters.
+    values : list of ndarray
+        One for each kind of effect, such as an intercept and a slope.
+    slopes : list of ndarray or None
+        Their derivatives in the parameters.
     sums : callable or None
-        From a weight for each row to the derivatives of their weighted sum in all the effects.
+        From weights for each of the values to the derivatives of their sum in the effects' errors.
     deviations : callable or None
-        Gives each row's standard error, for given parameters.
+        From the same to each row's standard error, for given parameters.
     side, projection : ndarray or None
-        Where it is infinite or not determined; and its share of the row's point in a cone.
+        Where a fixed effect is infinite or not determined; its share of a row's point in a cone.
     """
 
-    value: Array
-    slopes: Array | None = None
-    sums: Callable[[Array], Array] | None = None
-    deviations: Callable[[], Array] | None = None
+    values: list[Array]
+    slopes: list[Array] | None = None
+    sums: Callable[[list[Array]], Array] | None = None
+    deviations: Callable[[list[Array]], Array] | None = None
     side: Array | None = None
     projection: Array | None = None

@@ -31,11 +31,14 @@ class Contributions(NamedTuple):
         The derivatives, shared out among the rows.
     coupling : ndarray or None
         The part of the Hessian that ties the rows of a unit together.
+    pull : ndarray or None
+        The part of the gradient that is not shared out, where a block is one unit.
     """
 
     units: Array
     rows: Jet
     coupling: Array | None = None
+    pull: Array | None = None
 
 
 class Family:
@@ -51,6 +54,8 @@ class Family:
     scalars : tuple of Scalar
     cost : int
         Roughly how many link evaluations a row takes, which sets the size of batches.
+    finest_tol : float
+        A search with a finer tolerance would be lost in the errors of its approximation.
     has_costly_hessian : bool
         Whether second derivatives cost many times as much as first ones.
     can_stack : bool
@@ -66,8 +71,8 @@ class Family:
         Whether the trials of a row depend on each other.
     has_limit : bool
         Whether quasi-complete separation leaves a limit that can be reported.
-    no_likelihood, no_probabilities : str
-        Why there are no likelihood-based methods, or no predictions; empty if there are.
+    no_likelihood, no_probabilities, no_sandwich : str
+        Why there are no likelihood-based methods, predictions or independent units; or empty.
     scalar_heading, failure_advice, separation_advice, odds_ratio_meaning : str
         What tables and messages say.
     """
@@ -75,9 +80,10 @@ class Family:
     links: tuple[Link, ...]
     scalars: tuple[Scalar, ...] = ()
     cost = 1
+    finest_tol = 0.0
     has_costly_hessian = is_concave = is_binomial = is_least_squares = has_dependent_trials = False
     can_stack = has_limit = True
-    no_likelihood = no_probabilities = ""
+    no_likelihood = no_probabilities = no_sandwich = ""
     scalar_heading = "other parameters"
     failure_advice = "Try other start_params or a larger maxiter, or simplify the model."
     separation_advice = (

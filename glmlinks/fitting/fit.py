@@ -119,7 +119,8 @@ class Fit:
     @property
     def params(self) -> Array:
         """The reported parameters, with the infinite ones at their `limits`."""
-        return np.where(self.limits == 0, self.parameters.reported(self.theta), self.limits)
+        params = np.where(self.limits == 0, self.parameters.reported(self.theta), self.limits)
+        return np.where(self.parameters.meaningless(self.theta), np.nan, params)
 
     @property
     def scalars(self) -> Array:

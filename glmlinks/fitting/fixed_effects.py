@@ -14,6 +14,8 @@ from glmlinks.numerics.levels import Levels
 
 #: Entries of a direction below this are zero.
 _TIE = 1e-7
+#: Past this strain, one step of correction overshoots, and the corrected score is solved instead.
+MOST_STRAIN = 1.22
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,8 @@ class FixedEffects:
         levels' rows of `cancelling`.
     uncorrected : list of ndarray or None
         In a corrected fit, theta and the values at the maximum of the likelihood.
+    strain : float
+        How far that likelihood is from quadratic over one step of correction; 1 if not at all.
     """
 
     values: Array
@@ -47,6 +51,7 @@ class FixedEffects:
     cone: Cone | None = None
     cancelling: Array | None = None
     uncorrected: list[Array] | None = None
+    strain: float = 1.0
 
     def sides(self, levels: Levels) -> Array | None:
         """For each row: 0 if the sum of its effects is finite, 1 or -1 if infinite, else NaN."""

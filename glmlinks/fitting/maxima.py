@@ -76,6 +76,10 @@ class Landscape:
     def climb(self, start: Array, controls: Controls, hessian: Array | None = None) -> Peak:
         """The maximum above one start."""
         problem = self.problem
+        if finest := problem.family.finest_tol:
+            controls = replace(
+                controls, tol=max(controls.tol, finest), maxiter=min(controls.maxiter, 50)
+            )
         return search(self.objective, problem.parameters, start, controls, problem.free, hessian)
 
     def highest(
@@ -163,7 +167,11 @@ class Landscape:
 
     def loose_scalars(self, peaks: list[Peak]) -> list[int]:
         """The positions of the scalars whose profiles may have another hump."""
-        positions = [i for i in self.problem.parameters.scalars if self.problem.free[i].any()]
+        positions = [
+            i
+            for i, scalar in self.problem.parameters.scalars.items()
+            if scalar.is_searched and self.problem.free[i].any()
+        ]
         best, free = peaks[0]
         if not positions or len(peaks) > 1 or not best.converged:
             return positions

@@ -179,11 +179,26 @@ class Parameters:
         values = np.array(by_label("The parameters", reported, self.names), dtype=float)
         if values.shape != (self.size,):
             raise ValueError(f"Expected {self.size} parameters: {', '.join(self.names)}.")
-        theta = np.linalg.solve(self.basis, values * self.each(1, lambda scalar: 0))
+        theta = np.linalg.solve(
+            self.basis, np.where(self.each(True, lambda scalar: False), values, 0)
+        )
         with np.errstate(all="ignore"):
             for i, scalar in self.scalars.items():
                 theta[i] = np.clip(scalar.transform.unbounded(values[i]), *scalar.edges)
-        return theta
+        return np.where(self.meaningless(theta), np.nan_to_num(theta), theta)
+
+    def meaningless(self, theta: Array) -> Array:
+        """Which are correlations of something whose standard deviation is zero."""
+        zeros = {s.name for i, s in self.scalars.items() if s.is_spread and theta[i] <= s.edges[0]}
+        return self.each(False, lambda scalar: not zeros.isdisjoint(scalar.needs))
+
+    def with_dependants(self, restriction: Restriction) -> Restriction:
+        """A restriction that also holds the correlations which it leaves `meaningless`."""
+        is_set = restriction.matrix.any(axis=0)
+        is_lost = self.meaningless(np.where(is_set, restriction.values @ restriction.matrix, 0.0))
+        rows = np.eye(self.size)[is_lost & ~is_set]
+        values = np.append(restriction.values, np.zeros(len(rows)))
+        return restriction._replace(matrix=np.vstack([restriction.matrix, rows]), values=values)
 
     def slopes(self, theta: Array) -> Array:
         """The derivative of each reported parameter in its unbounded one."""

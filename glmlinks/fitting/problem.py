@@ -31,11 +31,12 @@ class Kernel:
     def evaluate(self, block: Sample, theta: Array, order: int) -> Evaluation:
         """The block's log-likelihood and `order` derivatives, for one theta or a stack of them."""
         chain, indices, scalars = self.parameters.jets(block, theta, order)
-        units, rows, coupling = self.family.contributions(chain, indices, scalars, block)
+        units, rows, coupling, pull = self.family.contributions(chain, indices, scalars, block)
         gradient = hessian = None
         weights = block.weights
         if order >= 1:
-            gradient = chain.gradient(rows, weights) * self.parameters.scale
+            gradient = chain.gradient(rows, weights)
+            gradient = (gradient if pull is None else gradient + pull) * self.parameters.scale
         if order == 2:
             hessian = chain.hessian(rows, weights)
             hessian = self.parameters.rescaled(hessian if coupling is None else hessian + coupling)
@@ -48,8 +49,10 @@ class Kernel:
     def scores(self, block: Sample, theta: Array, weights: Array | None = None) -> Array:
         """Each unit's gradient, times its entry of `weights`."""
         chain, indices, scalars = self.parameters.jets(block, theta, 1)
-        rows = self.family.contributions(chain, indices, scalars, block).rows
-        if block.unit_starts is None:
+        _, rows, _, pull = self.family.contributions(chain, indices, scalars, block)
+        if pull is not None:
+            scores = pull[None]
+        elif block.unit_starts is None:
             scores = chain.jacobian(rows, block.size)
         else:
             rows = rows if block.frequency is None else rows * block.frequency

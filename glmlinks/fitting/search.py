@@ -70,7 +70,8 @@ def search(
             continue
         moved = found.point.copy()
         moved[i] = edge
-        rest = restricted(free, np.eye(len(start))[[i]])
+        is_held = parameters.meaningless(moved) | (np.arange(len(start)) == i)
+        rest = restricted(free, np.eye(len(start))[is_held])
         held, rest = search(objective, parameters, moved, controls, rest)
         if held.value >= found.value - 1e-6 - 1e-12 * abs(found.value) or not is_inside:
             return Peak(replace(held, iterations=found.iterations + held.iterations), rest)

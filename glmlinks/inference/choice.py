@@ -44,6 +44,8 @@ def choose(
     cov_type = _checked_type(problem, cov_type, keywords)
     check_choice("information", information, ["observed", "expected"])
     kind, scale = COVARIANCES[cov_type][0], _checked_scale(problem, scale, cov_type)
+    if kind.is_sandwich and problem.family.no_sandwich:
+        raise ValueError(problem.family.no_sandwich)
     own: dict[str, Any] = {}
     if kind is Bootstrap and keywords.get("groups") is None and dataset.spec.survey is None:
         keywords["groups"] = _panels(dataset)

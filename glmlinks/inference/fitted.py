@@ -19,6 +19,7 @@ from glmlinks.inference.covariance import Covariance
 from glmlinks.inference.hypotheses import HypothesisTest
 from glmlinks.inference.uncertainty import DeltaMethod, Percentiles
 from glmlinks.numerics import Array
+from glmlinks.numerics.absorption import rank
 from glmlinks.numerics.linalg import inverse_root, product, square_root
 from glmlinks.numerics.newton import Status
 from glmlinks.numerics.parallel import serial_blas
@@ -198,7 +199,17 @@ class Inference:
     @property
     def parameter_count(self) -> int:
         """With an estimated shape of the link, and any absorbed effects."""
-        return self.fit.parameters.size + self.fit.absorbed_rank + (self.fit.shape is not None)
+        absorbed = self._all_rows["effects"] if self.fit.absorbed else 0
+        return self.fit.parameters.size + absorbed + (self.fit.shape is not None)
+
+    @property
+    @remembered("all_rows")
+    def _all_rows(self) -> dict[str, Any]:
+        """The ``effects`` and ``trials`` of criteria, which count what is set aside too."""
+        sample = self.dataset.sample
+        assert sample.absorbed is not None
+        effects = rank(sample.absorbed, np.ones(sample.size, dtype=bool))
+        return {"effects": effects, "trials": float(sample.totals.trials)}
 
     @property
     @remembered("totals")
@@ -264,7 +275,8 @@ class Inference:
         self.require_likelihood(name)
         if self.covariance.scale is not None:
             return np.nan
-        charge = 2.0 if name == "AIC" else np.log(self.totals["trials"])
+        trials = (self._all_rows if self.fit.absorbed else self.totals)["trials"]
+        charge = 2.0 if name == "AIC" else np.log(trials)
         return float(
             -2 * self.as_reported(self.loglike) + charge * (self.parameter_count + further)
         )

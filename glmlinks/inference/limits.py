@@ -123,7 +123,11 @@ def profiled(inference: Inference) -> list[int]:
     fit, size = inference.fit, inference.fit.parameters.size
     if is_curved(inference):
         return list(range(size))
-    is_doubtful = ~fit.is_regular
+    is_doubtful = ~fit.is_regular & ~fit.parameters.meaningless(fit.theta)
+    # On the log scale, a spread that is within an error of zero would get an absurd upper limit.
+    is_spread = fit.parameters.each(False, lambda s: s.is_spread and not s.is_searched)
+    if is_spread.any():
+        is_doubtful |= is_spread & (inference.standard_errors(is_unbounded=True) > 0.7)
     for rival in _close_rivals(fit):
         gaps = fit.parameters.basis @ rival - fit.unbounded
         is_doubtful |= np.abs(gaps) > inference.standard_errors(is_unbounded=True)
@@ -155,7 +159,8 @@ def region(inference: Inference) -> Region | None:
         return None
     objective = None
     has_rows = inference.dataset.rows is not None
-    if has_rows and _can_profile(inference) and fit.parameters.size <= MOST_PARAMETERS:
+    is_quick = fit.parameters.size <= MOST_PARAMETERS and np.sum(~fit.is_regular) <= MOST_PROFILED
+    if has_rows and _can_profile(inference) and is_quick:
         fit, objective = _profiler(inference).fit, _fall(_profiler(inference))
     centre, held = _inside(inference) if has_limit else (fit.theta, None)
     starts, basis = [centre, *_close_rivals(fit)], fit.parameters.basis

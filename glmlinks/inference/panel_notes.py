@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from glmlinks.fitting.fit import Fit
+from glmlinks.fitting.fixed_effects import MOST_STRAIN
 from glmlinks.inference.fitted import Inference
 
 #: The rows for each level below which a fit is biased, with the correction and without it.
 _FEWEST_TO_CORRECT, _FEWEST_UNCORRECTED = 4.5, 20
-_MANY_LEVELS = 30
+_MANY_LEVELS, _STRAIN_TO_WARN = 30, 1.7
 
 
 def absorbed_facts(fit: Fit) -> list[tuple[str, str]]:
@@ -25,7 +26,12 @@ def short_panel_note(inference: Inference) -> str:
     if fit.estimator.corrects_bias and trials < _FEWEST_TO_CORRECT * fit.absorbed_rank:
         return (
             f"With {trials / fit.absorbed_rank:.1f} rows for each fixed effect, the correction is "
-            "rough, and overshoots where effects are strong. gl.clogit needs none."
+            "rough. gl.clogit needs none."
+        )
+    if fit.absorbed and not fit.absorbed.strain < _STRAIN_TO_WARN:
+        return (
+            "The predictors are so strong that many levels are fitted almost perfectly. The "
+            "correction is then rough, and may be off by a tenth or more. gl.clogit needs none."
         )
     family, spec = fit.problem.family, fit.problem.spec
     if family.is_least_squares or fit.estimator.is_penalised:
@@ -66,6 +72,10 @@ def absorbed_notes(fit: Fit) -> list[str]:
             "effects (Fernandez-Val and Weidner). That assumes strictly exogenous regressors, so "
             "no lagged outcome. The log-likelihood is the uncorrected fit's."
         )
+        if not effects.strain < MOST_STRAIN:
+            notes.append(
+                "One step of correction would overshoot, so the corrected score was solved."
+            )
     elif absorbed.sets_aside:
         notes.append(
             "Not corrected: with few rows in a level, coefficients are biased away from 0."

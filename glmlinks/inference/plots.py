@@ -155,6 +155,25 @@ def _forest(frame: pd.DataFrame, keys: list[str], null: float | None, ax: Any) -
     return ax
 
 
+def caterpillar(means: pd.DataFrame, margins: pd.DataFrame, ax: Any) -> Any:
+    """A panel for each column of predicted effects, with the levels in the order of the first."""
+    order = np.argsort(means.iloc[:, 0].to_numpy())
+    is_named, places = len(order) <= 40, np.arange(len(order))
+    axes = panels(means.shape[1], ax, size=(3.6, max(3.2, 0.17 * len(order) * is_named)))
+    for own, name in zip(axes, means, strict=True):
+        centres, halves = means[name].to_numpy()[order], margins[name].to_numpy()[order]
+        own.hlines(places, centres - halves, centres + halves, color="0.65", linewidth=0.8)
+        own.plot(centres, places, "o", color=COLOURS[0], markersize=3 if len(order) < 200 else 1)
+        own.axvline(0, color="0.3", linewidth=0.8, linestyle=":")
+        own.set(xlabel=text(name), yticks=[])
+    grouping = ":".join(str(name) for name in means.index.names if name is not None) or "unit"
+    axes[0].set_ylabel(text(grouping) + ("" if is_named else f", {len(order):,} in order"))
+    if is_named:
+        labels = (":".join(map(str, x)) if isinstance(x, tuple) else x for x in means.index[order])
+        axes[0].set_yticks(places, list(map(text, labels)), fontsize="small")
+    return axes[0].figure
+
+
 def roc(curve: pd.DataFrame, label: str, ax: Any) -> Any:
     """True against false positive rates."""
     (ax,) = panels(1, ax, size=(4.2, 4.0))

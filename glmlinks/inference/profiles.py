@@ -103,6 +103,12 @@ def profile_interval(inference: Inference, position: int, critical: float) -> li
     step = critical * np.sqrt(basis @ fit.inverse @ basis * inference.scale)
     if not (fit.is_regular[position] and step > 0):
         step = np.linalg.norm(basis)
+    if (scalar := fit.parameters.scalars.get(position)) and scalar.is_spread:
+        step = min(step, 1.0)
+        if inside == low:  # from zero, the drop is about linear in the spread, not in its log
+            zero = np.exp(low)
+            end = profile_limit(lambda sd: root_drop(np.log(sd)), zero, 0.4, critical, np.exp(high))
+            return [low, float(np.log(end))]
     if limit:
         trials = np.sign(limit) * step * 2.0 ** np.arange(30)
         inside = next((value for value in trials if root_drop(value) < critical), np.nan)

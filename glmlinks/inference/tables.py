@@ -113,6 +113,8 @@ def data_notes(dataset: Dataset) -> list[str]:
 def failure_note(fit: Fit) -> str:
     """Why a fit did not converge, and what to do."""
     advice = fit.problem.family.failure_advice
+    if fit.estimator.corrects_bias:
+        advice = "If bias_correction=False converges, the panel is too short to correct."
     return f"The fit did not converge: {fit.status.value}. Its numbers are not estimates. {advice}"
 
 
@@ -213,10 +215,17 @@ def _notes(inference: Inference) -> list[str]:
         notes = [failure_note(fit)]
     if fit.cones:
         notes.append(separation_note(fit))
-    for i in np.flatnonzero(fit.on_boundary):
+    for i in np.flatnonzero(fit.on_boundary).tolist():
+        name, value = fit.parameters.names[i], fit.params[i]
+        place = (
+            "its range, given the others,"
+            if 0 < abs(value) < 1 and fit.parameters.scalars[i].needs
+            else "its range,"
+        )
         notes.append(
-            f"{fit.parameters.names[i]} = {fit.params[i]:g} is on the boundary of its range, so "
-            "it has no standard error."
+            f"{name} is not determined, since a standard deviation is zero."
+            if np.isnan(value)
+            else f"{name} = {value:g} is on the boundary of {place} so it has no standard error."
         )
     notes += limits.notes(inference) + inference.covariance.notes(inference.errors)
     if "blind" in inference.errors:

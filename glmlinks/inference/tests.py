@@ -200,7 +200,7 @@ def read(parameters: Parameters, hypothesis: Any) -> Restriction:
             matrix[row, i], values[row] = 1.0, u
             on_boundary |= u in scalar.edges
     name = hypothesis if isinstance(hypothesis, str) else "the hypothesis"
-    return Restriction(name, matrix, values, on_boundary)
+    return parameters.with_dependants(Restriction(name, matrix, values, on_boundary))
 
 
 def each_row(

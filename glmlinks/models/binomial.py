@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from glmlinks.data.formula.text import has_random_terms
 from glmlinks.data.preparation import Layout
 from glmlinks.fitting.family import SingleIndex
 from glmlinks.links import Link
 from glmlinks.models.base import Model, dataset_of, links_of, passed_on
+from glmlinks.models.mixed.model import MixedModel
 from glmlinks.results import Results
 
 
@@ -171,7 +173,7 @@ def logit(
     success: Any = None,
     eval_env: Any = None,
     **unknown: Any,
-) -> BinomialModel:
+) -> BinomialModel | MixedModel:
     """A logit model, in place of ``smf.logit``.
 
     Parameters
@@ -185,7 +187,8 @@ def logit(
 
     Returns
     -------
-    BinomialModel
+    BinomialModel or MixedModel
+        The second if the formula has a random term, such as ``(1 | school)``.
 
     See Also
     --------
@@ -218,7 +221,7 @@ def probit(
     success: Any = None,
     eval_env: Any = None,
     **unknown: Any,
-) -> BinomialModel:
+) -> BinomialModel | MixedModel:
     """A probit model, in place of ``smf.probit``.
 
     Parameters
@@ -232,7 +235,8 @@ def probit(
 
     Returns
     -------
-    BinomialModel
+    BinomialModel or MixedModel
+        The second if the formula has a random term, such as ``(1 | school)``.
 
     See Also
     --------
@@ -246,7 +250,11 @@ def probit(
     return _with_link("probit", passed_on(locals()))
 
 
-def _with_link(link: str, arguments: dict[str, Any]) -> BinomialModel:
+def _with_link(link: str, arguments: dict[str, Any]) -> BinomialModel | MixedModel:
     if "link" in arguments:
         raise ValueError(f"gl.{link} fixes the link. For another, use BinomialModel.from_formula.")
+    if has_random_terms(arguments["formula"]):
+        if arguments["absorb"] is None:
+            del arguments["absorb"]
+        return MixedModel.from_formula(link=link, **arguments)
     return BinomialModel.from_formula(link=link, **arguments)

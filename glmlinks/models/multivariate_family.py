@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from glmlinks.copulas import Elliptical
 from glmlinks.data import long_form
@@ -27,7 +25,7 @@ from glmlinks.links import Probit, link_log_probability
 from glmlinks.models.bivariate import Bivariate
 from glmlinks.numerics import Array, Numeric, ghk
 from glmlinks.numerics.jet import Jet, compose
-from glmlinks.numerics.scalars import CORRELATION, Scalar, between
+from glmlinks.numerics.scalars import CORRELATION, Scalar, between, log_share_positive_definite
 
 _PAIR = Bivariate((Probit(), Probit()), Elliptical(np.inf))
 
@@ -90,7 +88,7 @@ class Multivariate(Family):
         """All correlations are one block."""
         if len(self.scalars) == 1:
             return [ScalarBlock("correlations", self.scalars)]
-        share = _log_share_positive_definite(len(self.links))
+        share = log_share_positive_definite(len(self.links))
         return [ScalarBlock("correlations", self.scalars, log_valid_share=share, name="every rho")]
 
     def parameters(self, spec: Specification) -> Parameters:
@@ -286,9 +284,3 @@ def _refuse_perfect_correlations(problem: Problem, family: Multivariate) -> None
                 "no maximum. Drop or merge one of them, use correlation='exchangeable', or fit "
                 "the two with BivariateModel."
             )
-
-
-def _log_share_positive_definite(size: int) -> float:
-    """The share of the cube that correlation matrices fill (Lewandowski and others, 2009)."""
-    k = np.arange(1, size)
-    return float(np.sum(k * ((k - 1) * math.log(2) + special.betaln((k + 1) / 2, (k + 1) / 2))))

@@ -10,14 +10,13 @@ import pandas as pd
 
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.preparation import Layout
+from glmlinks.data.random_terms import RandomEffects
 from glmlinks.data.sample import require_one_weight_per_group
 from glmlinks.models.base import Model, dataset_of, links_of, passed_on
-from glmlinks.models.intercept_family import RandomIntercept
-from glmlinks.models.intercept_predictions import predicted_intercepts
-from glmlinks.results import Results
+from glmlinks.models.mixed.model import NestedFamily, QuadratureResults
 
 
-class RandomInterceptResults(Results, stored_as="random-intercept results"):
+class RandomInterceptResults(QuadratureResults, stored_as="random-intercept results"):
     """Results with the intraclass correlation and the predicted intercepts."""
 
     @property
@@ -30,18 +29,29 @@ class RandomInterceptResults(Results, stored_as="random-intercept results"):
     @property
     def random_effects(self) -> pd.Series:
         """The mean of each unit's intercept, given its data and the estimates."""
-        return predicted_intercepts(self.fit)["random_effects"]
+        return pd.Series(
+            self._predicted[0].means[:-1, 0], self.model.dataset.unit_index, name="random_effects"
+        )
 
     @property
     def random_effects_sd(self) -> pd.Series:
         """The standard deviation that goes with `random_effects`."""
-        return predicted_intercepts(self.fit)["sd"]
+        return pd.Series(
+            self._predicted[0].deviations[:-1, 0], self.model.dataset.unit_index, name="sd"
+        )
 
-    @property
-    def integration_error(self) -> float:
-        """How far `llf` moves when more quadrature points are used."""
-        assert self.fit.approximation is not None
-        return self.fit.approximation.error
+    def plot_random_effects(self, alpha: float = 0.05, ax: Any = None) -> Any:
+        """Plot the predicted intercepts in order, with their intervals, and return the figure.
+
+        Parameters
+        ----------
+        alpha : float
+        ax : matplotlib Axes, optional
+        """
+        means, spreads = self.random_effects, self.random_effects_sd
+        return self._caterpillar(
+            means.to_frame("Intercept"), spreads.to_frame("Intercept"), alpha, ax
+        )
 
 
 class RandomInterceptModel(Model[RandomInterceptResults], stored_as="random-intercept"):
@@ -83,7 +93,7 @@ class RandomInterceptModel(Model[RandomInterceptResults], stored_as="random-inte
 
     title = "Random-intercept regression"
     results_class = RandomInterceptResults
-    family: RandomIntercept
+    family: NestedFamily
 
     def __init__(
         self,
@@ -115,7 +125,8 @@ class RandomInterceptModel(Model[RandomInterceptResults], stored_as="random-inte
             _check_groups(dataset)
         links = links_of(dataset, link, "logit")
         link = dict(zip(dataset.spec.outcome_names, links, strict=True))
-        super().__init__(dataset, RandomIntercept(links, points), link=link, points=points)
+        family = NestedFamily(links, RandomEffects.of_units(), (points,))
+        super().__init__(dataset, family, link=link, points=points)
 
     @classmethod
     def from_formula(

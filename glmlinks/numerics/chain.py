@@ -32,6 +32,15 @@ class Chain:
         self.params = params
         self.pieces: list[Sequence[Piece]] = []
 
+    def of_rows(self, rows: slice) -> Chain:
+        """The same variables, over some of the rows."""
+        chain = Chain(self.params)
+        chain.pieces = [
+            [Piece(matrix if len(matrix) == 1 else matrix[rows], at) for matrix, at in pieces]
+            for pieces in self.pieces
+        ]
+        return chain
+
     def value(self, piece: Piece) -> Array:
         """The value of one piece."""
         return indices(piece.matrix, self.params[..., piece.positions])

@@ -1,4 +1,4 @@
-"""Derivatives of row-wise functions that are given only as code."""
+"""Derivatives of functions that are given only as code."""
 
 from __future__ import annotations
 
@@ -71,3 +71,9 @@ def _central(
 ) -> Array:
     above, below = x + step, x - step
     return (function(above, rows) - function(below, rows)) / (above - below)[:, None]
+
+
+def central_jacobian(function: Callable[[Array], Array], point: Array, step: float) -> Array:
+    """The derivatives of a smooth function of a well-scaled vector, with a column an entry."""
+    moves = step * np.eye(len(point))
+    return np.column_stack([function(point + h) - function(point - h) for h in moves]) / (2 * step)

@@ -1,4 +1,4 @@
-"""Adaptive Gauss-Hermite quadrature over a normal variable that shifts all of a group's rows.
+"""Adaptive Gauss-Hermite quadrature over the standard normal variables of each group.
 
 Each group needs the mean of G(z), the product of its rows' probabilities, over a standard normal
 z. If the group's rows all succeed or all fail, G is a step, and for a wide shift no polynomial
@@ -8,7 +8,7 @@ follows it. Such a group is integrated by parts: G' is a bump, as are all deriva
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +16,26 @@ from scipy import special
 
 from glmlinks.numerics import Array, student
 
-#: From z to the first two derivatives of log G, for each group.
-Integrand = Callable[[Array], tuple[Array, Array]]
+#: From the variables to log G (when called) and its first and second derivatives, for each group.
+Integrand = Callable[
+    [Sequence[Array]], tuple[Callable[[], Array], list[Array], dict[tuple[int, int], Array]]
+]
+#: A grid leaves out the corners whose squared distance exceeds that of its axes' ends by this.
+_CORNER = 25.0
+
+
+class Location(NamedTuple):
+    """Each group's mode and its spreads: along the variables, or along the columns of `axes`."""
+
+    mode: list[Array]
+    spreads: list[Array]
+    axes: Array | None = None
 
 
 class Nodes(NamedTuple):
-    """Points for each group, along a new first axis, with the logs of their weights."""
+    """Each variable's points for each group, along a new first axis, with their weights' logs."""
 
-    points: Array
+    points: list[Array]
     log_weights: Array
 
 
@@ -33,8 +45,35 @@ def _rule(count: int) -> tuple[Array, Array]:
     return points, np.log(weights) + points**2 / 2
 
 
-def nodes(mode: Array, spread: Array, count: int, has_heavy_tails: bool = False) -> Nodes:
-    """`count` points for each group, centred and scaled on its integrand."""
+@functools.cache
+def _grid(count: int, size: int) -> Array:
+    """For each of `size` variables, the place in its rule of each point of their grid."""
+    places = np.indices((count,) * size).reshape(size, -1)
+    squares = _rule(count)[0] ** 2
+    return places[:, squares[places].sum(axis=0) < squares.max() + _CORNER]
+
+
+def nodes(location: Location, count: int, has_heavy_tails: bool) -> Nodes:
+    """`count` points for each variable and group, centred and scaled on its integrand."""
+    mode, spreads, axes = location
+    if axes is None:
+        points, log_weights = _along_an_axis(mode[0], spreads[0], count, has_heavy_tails)
+        return Nodes([points], log_weights)
+    # A rotation leaves standard normal variables as they are, so each axis has a rule of its own.
+    centres, grid = np.einsum("...ab,a...->b...", axes, np.array(mode)), _grid(count, len(mode))
+    rules = [
+        _along_an_axis(*own, count, has_heavy_tails) for own in zip(centres, spreads, strict=True)
+    ]
+    along, logs = (
+        [rule[part][at] for rule, at in zip(rules, grid, strict=True)] for part in (0, 1)
+    )
+    points_of = (sum(axes[..., a, b] * x for b, x in enumerate(along)) for a in range(len(mode)))
+    return Nodes(list(map(np.asarray, points_of)), np.sum(logs, axis=0))
+
+
+def _along_an_axis(
+    mode: Array, spread: Array, count: int, has_heavy_tails: bool
+) -> tuple[Array, Array]:
     points, log_weights = (part.reshape(-1, *[1] * mode.ndim) for part in _rule(count))
     if has_heavy_tails:
         # A narrow peak can stand on tails as wide as the normal's. A sinh stretches the outer
@@ -49,26 +88,62 @@ def nodes(mode: Array, spread: Array, count: int, has_heavy_tails: bool = False)
             np.sinh(rate * points) / rate,
             log_weights + np.log(np.cosh(rate * points)),
         )
-    return Nodes(mode + spread * points, log_weights + np.log(spread))
+    return mode + spread * points, log_weights + np.log(spread)
 
 
-def locate(
-    integrand: Integrand, shape: tuple[int, ...], steps: Array, crowds: Array
-) -> tuple[Array, Array]:
-    """The mode and the spread of each group's integrand.
+def locate(integrand: Integrand, start: list[Array], steps: Array, crowds: Array) -> Location:
+    """The mode and the spreads of each group's integrand.
 
     Parameters
     ----------
     integrand : callable
-    shape : tuple of int
-        That of the groups.
+    start : list of ndarray
+        Each variable's, for each group.
     steps : ndarray
         1 or -1 for a group to integrate by parts, as G rises or falls; else 0.
     crowds : ndarray
         How many factors each group's G has.
     """
-    mode, low, high = np.zeros(shape), np.full(shape, -np.inf), np.full(shape, np.inf)
-    previous, reach = np.full(shape, np.inf), 1.0
+    if len(start) > 1:
+        return _locate_several(integrand, np.stack(start, axis=-1))
+    mode, spread = _locate_one(integrand, start[0], steps, crowds)
+    return Location([mode], [spread])
+
+
+def _locate_several(integrand: Integrand, mode: Array) -> Location:
+    """Newton's method, in which each group comes back by half from a step that lowered it."""
+    best, step, size = np.full(mode.shape[:-1], -np.inf), np.zeros_like(mode), mode.shape[-1]
+    spreads, axes = np.ones_like(mode), np.zeros((*mode.shape, size)) + np.eye(size)
+    for _ in range(60):
+        point = mode + step
+        value, first, second = integrand(list(np.moveaxis(point, -1, 0)))
+        height, bends = value() - (point * point).sum(axis=-1) / 2, np.empty_like(axes)
+        for (b, c), bend in second.items():
+            bends[..., b, c] = bends[..., c, b] = -bend
+        rose = (height >= best - 0.01) & np.isfinite(bends.sum(axis=(-2, -1)))
+        values, axes[rose] = np.linalg.eigh(bends[rose])
+        mode[rose], best[rose], spreads[rose] = (
+            point[rose],
+            height[rose],
+            (1 + np.maximum(values, 0)) ** -0.5,
+        )
+        slope = np.einsum("...a,...ab->...b", np.stack(first, axis=-1) - point, axes)
+        newton = np.einsum("...ab,...b->...a", axes, slope * spreads**2)
+        step = np.where(
+            rose[..., None],
+            newton / np.maximum(1, np.abs(newton).max(axis=-1, keepdims=True) / 2),
+            step / 2,
+        )
+        if rose.all() and np.abs(slope * spreads).max() < 0.05:
+            break
+    return Location([*np.moveaxis(mode + step, -1, 0)], [*np.moveaxis(spreads, -1, 0)], axes)
+
+
+def _locate_one(
+    integrand: Integrand, mode: Array, steps: Array, crowds: Array
+) -> tuple[Array, Array]:
+    low, high = np.full(mode.shape, -np.inf), np.full(mode.shape, np.inf)
+    previous, reach = np.full(mode.shape, np.inf), 1.0
     for _ in range(100):
         slope, curvature = _slope_and_curvature(integrand, mode, steps, crowds)
         low, high = np.where(slope > 0, mode, low), np.where(slope < 0, mode, high)
@@ -90,7 +165,8 @@ def locate(
 def _slope_and_curvature(
     integrand: Integrand, z: Array, steps: Array, crowds: Array
 ) -> tuple[Array, Array]:
-    rise, bend = integrand(z)
+    _, (rise,), second = integrand([z])
+    bend = second[0, 0]
     slope, curvature = rise - z, 1 + np.maximum(-bend, 0)
     if steps.any():
         _, hazard, hazard_bend = student.log_cdf(-steps * z, np.inf, 2)
@@ -111,11 +187,13 @@ def integrate(
     For a group that is integrated by parts, they serve only what vanishes where G is 1.
     """
     log_terms = nodes.log_weights + log_g
-    plain = log_terms + student.log_density(nodes.points, np.inf)
+    plain = log_terms + sum(student.log_density(u, np.inf) for u in nodes.points)
     terms = plain
     if steps.any():
         assert log_g_slope is not None
-        by_parts = log_terms + np.log(np.abs(log_g_slope)) + special.log_ndtr(-steps * nodes.points)
+        by_parts = (
+            log_terms + np.log(np.abs(log_g_slope)) + special.log_ndtr(-steps * nodes.points[0])
+        )
         terms = np.where(steps == 0, plain, np.where(log_g == -np.inf, -np.inf, by_parts))
     top = terms.max(axis=0)
     log_integral = top + np.log(np.exp(terms - top).sum(axis=0))

@@ -80,6 +80,11 @@ class Jet:
         slope = 1 / self.value
         return self.apply((np.log(self.value), slope, -slope * slope))
 
+    def tanh(self) -> Jet:
+        """Take the hyperbolic tangent."""
+        value, slope = np.tanh(self.value), np.cosh(self.value) ** -2.0
+        return self.apply((value, slope, -2 * value * slope))
+
     def log1mexp(self) -> Jet:
         """``log(1 - exp(self))``: from the log of a probability to that of its complement."""
         x = self.value

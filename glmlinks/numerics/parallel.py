@@ -27,6 +27,10 @@ class _ThreadState(threading.local):
 
 _this_thread = _ThreadState()
 
+# glibc hands freed memory back to the system, to fault it in again for the next block, unless it
+# has seen a larger allocation come and go. This one is never touched, and so costs nothing.
+np.empty(31 * 2**20, dtype=np.uint8)
+
 
 def thread_count() -> int:
     """The threads we may use: the CPU affinity, capped by the usual variables."""

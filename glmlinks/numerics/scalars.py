@@ -38,6 +38,19 @@ class Transform:
 
 SINH = Transform(np.sinh, np.arcsinh, lambda u: np.logaddexp(u, -u) - np.log(2), np.tanh, "asinh")
 POSITIVE = Transform(np.exp, np.log, np.positive, np.ones_like, "log")
+UNBOUNDED = Transform(np.positive, np.positive, np.zeros_like, np.zeros_like, "")
+
+
+def positive(unit: float) -> Transform:
+    """The map ``unit * exp(u)``."""
+    shift = np.log(unit)
+    return Transform(
+        lambda u: unit * np.exp(u),
+        lambda x: np.log(x) - shift,
+        lambda u: u + shift,
+        np.ones_like,
+        "log",
+    )
 
 
 def between(low: float, high: float, rate: float = 1.0) -> Transform:
@@ -74,6 +87,10 @@ class Scalar:
         What holds at that value.
     is_spread : bool
         Whether it is a standard deviation, so that the likelihood is regular in its square.
+    is_searched : bool
+        Whether a fit looks across its range for other maxima.
+    needs : tuple of str
+        The standard deviations without which it has no meaning.
     """
 
     name: str
@@ -83,6 +100,8 @@ class Scalar:
     null: float | None = None
     null_meaning: str = ""
     is_spread: bool = False
+    is_searched: bool = True
+    needs: tuple[str, ...] = ()
 
     @property
     def grid(self) -> Numeric:
@@ -97,3 +116,9 @@ class Scalar:
         """The natural value, which at an edge is the end of the range itself."""
         beyond = np.where(u <= self.edges[0], -np.inf, np.where(u >= self.edges[1], np.inf, u))
         return self.transform.natural(beyond)
+
+
+def log_share_positive_definite(size: int) -> float:
+    """The share of the cube that correlation matrices fill (Lewandowski and others, 2009)."""
+    k = np.arange(1, size)
+    return float(np.sum(k * ((k - 1) * np.log(2) + special.betaln((k + 1) / 2, (k + 1) / 2))))

@@ -13,6 +13,7 @@ import pickle
 import tempfile
 import types
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +111,9 @@ class Saved(Storable):
         if self.model.dataset.rows is not None:
             pickles.refuse_rows_in_formula(self.model.spec, self.model.dataset.sample.totals.rows)
         self._record_all()
-        model = self.model.clone(Dataset(self.model.spec, self.model.dataset.dropped))
+        spec = self.model.spec
+        spec = replace(spec, random=spec.random.without_labels()) if spec.random else spec
+        model = self.model.clone(Dataset(spec, self.model.dataset.dropped))
         state = self.stored_state() | {"model": model}
         state.get("settings", {}).pop("labels", None)
         self.__dict__ = vars(self.from_state(state))

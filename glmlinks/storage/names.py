@@ -8,10 +8,12 @@ The names of a fit and of its covariance are in `fits`, and each `remembered` va
 from typing import Any
 
 from glmlinks import links
-from glmlinks.data.absorbed import Absorbed, AbsorbedFactor
+from glmlinks.data.absorbed import Absorbed
 from glmlinks.data.formula.design import Design, Part
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.factors import Factor
+from glmlinks.data.groupings import GroupingFactor
+from glmlinks.data.random_terms import RandomEffects, RandomTerm
 from glmlinks.data.response import Outcome
 from glmlinks.data.specification import Equation, Specification
 from glmlinks.data.survey import SurveyDesign
@@ -59,6 +61,7 @@ RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
             "outcome_levels",
             "survey",
             "absorbed",
+            "random",
             observed="observation",
         ),
     ),
@@ -67,7 +70,7 @@ RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
         _fields("strata", "psus", "fractions", "replicates", "replicate_scale"),
     ),
     "absorbed": (Absorbed, _fields("factors", "sets_aside", "aliases")),
-    "absorbed factor": (AbsorbedFactor, _fields("variables", "categories", "cells", "is_nested")),
+    "grouping": (GroupingFactor, _fields("variables", "categories", "cells", "is_nested")),
     "fixed effects": (
         FixedEffects,
         _fields(
@@ -80,15 +83,18 @@ RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
             "cone",
             "cancelling",
             "uncorrected",
+            "strain",
         ),
     ),
+    "random effects": (RandomEffects, _fields("terms", "is_nested")),
+    "random term": (RandomTerm, _fields("grouping", "designs", "blocks", "moments", "levels")),
     "cone": (Cone, _fields("null", "generators")),
 }
 
 #: For each kind of record, the fields that earlier formats lack, with the value that they had.
 ADDED: dict[str, dict[str, Any]] = {
     "expression": {"is_rowwise": True, "keeps_types": False, "witness": None},
-    "specification": {"survey": None, "absorbed": None},
+    "specification": {"survey": None, "absorbed": None, "random": None},
 }
 
 #: Each link: its class, and the attributes that are its arguments.

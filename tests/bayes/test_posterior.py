@@ -7,7 +7,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 import glmlinks as gl
 from benchmarks import calibration
 from glmlinks.bayes import priors, sampling
-from glmlinks.models import multivariate_family
+from glmlinks.numerics.scalars import log_share_positive_definite
 from tests.support import SWISS, build, close, simulated
 
 DATA = simulated()
@@ -122,7 +122,7 @@ def test_the_default_prior_is_a_normalised_density(name):
 
 def test_the_share_of_correlation_matrices():
     close(
-        np.exp([multivariate_family._log_share_positive_definite(size) for size in (3, 4)]),
+        np.exp([log_share_positive_definite(size) for size in (3, 4)]),
         [np.pi**2 / 16, np.pi**2 / 54],
     )
 

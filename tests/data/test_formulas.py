@@ -88,7 +88,7 @@ def test_the_callers_functions_and_vectors_are_found():
         ("y ~ . - nn", "'nn'"),
         ("y ~ lgo(w)", "lgo"),
         ("y ~ log(x)", r"log\(x\) is inf or undefined"),
-        ("y ~ x + (1 | g)", "RandomInterceptModel"),
+        ("y ~ x * (1 | g)", "for random ones"),
         ("y ~ x + offset(z)", "offset="),
         ("y ~ my column", "backticks"),
         ("y x", "'~'"),

@@ -62,7 +62,9 @@ def written_out(model, params, strata, psus, fraction=0.0):
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_has_survey_errors(name):
     results = build(name, DATA, sampling_weights="share", strata="stratum", psu="cluster").fit()
-    units = DATA[:: 3 if "groups" in MODELS[name][2] else 1].reset_index()
+    units = DATA[
+        :: 3 if "groups" in MODELS[name][2] or "| unit" in MODELS[name][1] else 1
+    ].reset_index()
     expected = written_out(results.model, results.params, units["stratum"], units["cluster"])
     close(results.bse, np.sqrt(expected.diagonal()), 1e-3)
     assert np.isfinite(results.get_margeff().margeff_se).all()

@@ -211,6 +211,8 @@ def test_levels_without_variation_are_set_aside_repeatedly():
     assert ours.fixed_effects["year"][2000] == np.inf
     close(ours.predict(), theirs.predict(), atol=1e-7)
     close(ours.get_margeff().estimate, theirs.get_margeff(variables=SLOPES).estimate, 1e-6)
+    close([ours.aic, ours.bic], [theirs.aic, theirs.bic])
+    assert np.isfinite(ours.get_margeff(method="eyex").std_error).all()
     assert f"Set aside: {len(frame) - ours.nobs} rows" in str(ours.summary())
 
 
@@ -279,7 +281,9 @@ def test_absorbed_regressors_are_left_out_and_named(solver):
     with pytest.warns(CollinearityWarning):
         fit = gl.logit("y ~ x * born | id", frame).fit()
     assert fit.predict().notna().all()
-    assert list(np.isnan(fit.get_margeff().estimate)) == [False, True]
+    for own in (fit, gl.logit("y ~ x + x:born | id", frame).fit()):
+        effects = own.get_margeff()
+        assert len(effects.estimate) == 1 and "born is absorbed" in str(effects)
 
 
 def test_a_factor_that_another_divides_adds_nothing():
@@ -344,6 +348,16 @@ def test_correction_removes_most_of_the_bias():
     weighted = gl.logit("y ~ x | id", frame, sampling_weights="w")
     assert weighted.fit(bias_correction=False).params["x"] > 1.3
     close(weighted.fit().params, 0.6 * 1.7, 0.07)
+
+
+def test_a_strong_predictor_does_not_make_the_correction_overshoot():
+    rng = np.random.default_rng(0)
+    x, person = rng.normal(size=6000), np.arange(6000) // 6
+    y = (2 * x + rng.normal(size=1000)[person] + rng.normal(size=6000) > 0) * 1
+    with pytest.warns(SpecificationWarning, match="so strong"):
+        fit = gl.probit("y ~ x | id", pd.DataFrame({"y": y, "x": x, "id": person})).fit()
+    assert fit.converged and "corrected score was solved" in str(fit.summary())
+    close(fit.params, 2, 0.15)
 
 
 def test_a_miscoded_value_does_not_wreck_the_correction():
@@ -418,7 +432,7 @@ def test_saved_fits_predict_and_keep_their_errors():
     [
         (lambda f: gl.logit("y ~ x | id + year + firm + state", f), "One to 3"),
         (lambda f: gl.logit("y ~ x | log(id)", f), "compute a column"),
-        (lambda f: gl.logit("y ~ x | id * year", f), "Cannot absorb"),
+        (lambda f: gl.logit("y ~ x | id * year", f), "Cannot group"),
         (lambda f: gl.logit("y ~ x |", f), "factors after it"),
         (lambda f: gl.logit("y ~ x | idd", f), "idd"),
         (lambda f: gl.logit("y ~ x | id", f, absorb="year"), "once"),

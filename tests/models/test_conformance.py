@@ -12,7 +12,16 @@ from statsmodels.iolib.summary2 import summary_col
 
 import glmlinks as gl
 from glmlinks.diagnostics import goodness
-from tests.support import ABSORBED, LINEAR, MODELS, build, close, numerical_jacobian, simulated
+from tests.support import (
+    ABSORBED,
+    LINEAR,
+    MIXED,
+    MODELS,
+    build,
+    close,
+    numerical_jacobian,
+    simulated,
+)
 
 DATA = simulated()
 pytestmark = pytest.mark.parametrize("name", MODELS)
@@ -32,7 +41,8 @@ def numbers(results):
 @settings(max_examples=2)
 @given(seed=st.integers(1, 1000))
 def test_derivatives_are_those_of_the_likelihood(name, seed):
-    model = build(name, offset="exposure", freq_weights="repeats")
+    points = {"points": (40,)} if name == "slopes" else {}
+    model = build(name, offset="exposure", freq_weights="repeats", **points)
     params = np.asarray(fitted(name).params) * np.random.default_rng(seed).uniform(
         0.8, 1.05, model.nparams
     )
@@ -98,7 +108,7 @@ def test_effects_and_their_errors_follow_from_predictions(name):
     results = fitted(name)
     which = "all" if name == "long" or len(results.model.spec.outcomes) > 1 else "mean"
 
-    trials = DATA["n"] if name in COUNTS else None  # a row of counts stands for so many
+    trials = DATA["n"] if name in COUNTS | MIXED else None  # a row of counts stands for so many
 
     def mean(params, shift):
         predicted = results.model.predict(params, DATA.assign(x=DATA["x"] + shift), which=which)
@@ -158,18 +168,24 @@ ALWAYS = [
 EVERY = set(MODELS)
 COUNTS = {"counts", "beta-binomial"}
 ONE_INDEX = {"binary", "counts", "linear"} | ABSORBED
-ONE_RESPONSE = ONE_INDEX | COUNTS | {"heteroskedastic", "product", "random intercept", "long"}
+ONE_RESPONSE = (
+    ONE_INDEX | COUNTS | MIXED | {"heteroskedastic", "product", "random intercept", "long"}
+)
 #: For the other members: the models that refuse them, and words of the reason.
 REFUSALS = {
-    "odds_ratios": (EVERY - {"beta-binomial", "plackett", "random intercept"}, "log odds ratios"),
+    "odds_ratios": (
+        EVERY - {"beta-binomial", "plackett", "random intercept", "nested"},
+        "log odds ratios",
+    ),
     "treatment_effect": (EVERY - {"recursive"}, "needs a recursive"),
     "t_test_pairwise": (EVERY, "use contrast"),
     "resid_quantile": (LINEAR, "no binomial likelihood"),
     "link_test": (ABSORBED, "absorbed effects"),
     **dict.fromkeys(
-        ["llr", "llr_pvalue", "lr_test", "lr_test_terms", "score_test_terms"],
+        ["llr", "llr_pvalue", "lr_test_terms", "score_test_terms"],
         ({"absorbed"}, "bias that this fit corrects"),
     ),
+    "lr_test": ({"absorbed", *MIXED}, "bias that this fit corrects|several hypotheses"),
     **dict.fromkeys(["resid_generalized", "resid_working"], (EVERY - ONE_INDEX, "one index")),
     **dict.fromkeys(
         ["roc", "pred_table", "hosmer_lemeshow", "plot_calibration", "plot_binned_residuals"],
@@ -213,7 +229,7 @@ def test_each_model_refuses_what_it_should_and_no_more(name):
 
 def test_leverage_and_expected_information_fade_in_a_large_sample(name):
     model = build(name, simulated(4000))
-    if name in ("recursive", "random intercept"):
+    if name in ("recursive", "random intercept", *MIXED):
         for options in ({"information": "expected"}, {"cov_type": "HC3"}):
             with pytest.raises(ValueError, match="no expected information"):
                 model.fit(**options)

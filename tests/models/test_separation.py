@@ -117,7 +117,7 @@ def test_every_model_reaches_the_limit_that_a_huge_offset_gives(name):
     formulas = [formula] if isinstance(formula, str) else list(formula)
     left, right = formulas[0].split(" ~ ")
     first, *others = left.split(" + ")
-    certain = (data["s"] == data["n"]) if "cbind" in first else data[first] == 1
+    certain = (data[first[6]] == data["n"]) if "cbind" in first else data[first] == 1
     data["d"] = certain & (data.index % 7 == 0)
     rest = [f"{other} ~ {right}" for other in others] + formulas[1:]
     results = limit_fit(kind.from_formula([f"{first} ~ d + {right}", *rest], data, **options))

@@ -45,6 +45,7 @@ fits |= {
     "survey": lambda: build("binary", DATA, sampling_weights="share", strata="g", psu="n").fit(),
     "replicates": lambda: build("binary", DATA, **REPLICATES).fit(),
     "set aside": lambda: gl.logit("y ~ x + g | unit + n", DATA).fit(),
+    "crossed": lambda: gl.logit("y ~ x + (1 | unit) + (1 | n)", DATA).fit(),
     "conditional": lambda: gl.clogit("y ~ x + g", DATA, groups="unit").fit(),
     "frequency weights": lambda: build("binary", DATA, freq_weights="repeats").fit("HC1"),
     "sampling weights": lambda: build("binary", DATA, sampling_weights="share").fit(),

@@ -8,7 +8,7 @@ import re
 import sys
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import patsy
@@ -53,15 +53,54 @@ def split_absorbed(right: str) -> tuple[str, list[tuple[str, ...]]]:
     if "|" not in skeleton:
         return right, []
     bar = skeleton.index("|")
-    factors = [
-        tuple(_absorbed_column(name) for name in _pieces(factor, r"[^:*]+|\*(?<!\*\*)(?!\*)"))
-        for factor in _pieces(right[bar + 1 :], r"[^+]+") or [""]
-    ]
+    factors = list(map(_crossed_columns, _pieces(right[bar + 1 :], r"[^+]+") or [""]))
     if not all(factors) or not right[:bar].strip():
         raise ValueError(
             "Write the terms before '|' and the factors after it: 'y ~ x | id + year'."
         )
     return right[:bar].strip(), factors
+
+
+class RandomText(NamedTuple):
+    """A term such as ``(1 + x | a)``, which is not correlated if written with ``||``."""
+
+    right: str
+    grouping: tuple[str, ...]
+    is_correlated: bool
+
+
+def split_random(right: str) -> tuple[str, list[RandomText]]:
+    """A right-hand side without its random terms, and those. ``a/b`` gives ``a`` and ``a:b``."""
+    fixed, found = [], []
+    for piece in _pieces(right, r"[+-]?[^+-]+"):
+        term = piece.removeprefix("+").strip()
+        inside = _skeleton(term[1:-1], hide_groups=True)
+        if not (
+            term.startswith("(") and term.endswith(")") and "|" in inside and ")" not in inside
+        ):
+            fixed.append(piece)
+            continue
+        effects, groups = term[1 : inside.index("|") + 1], term[inside.rindex("|") + 2 : -1]
+        if not (effects.strip() and groups.strip()):
+            raise ValueError(
+                f"Write {term} with the effects and then the groups: (1 + x | school)."
+            )
+        grouping: tuple[str, ...] = ()
+        for level in _pieces(groups, r"[^/]+"):
+            grouping += _crossed_columns(level)
+            found.append(RandomText(effects.strip(), grouping, "||" not in inside))
+    return (" ".join(fixed).removeprefix("+") or "1", found) if found else (right, [])
+
+
+def has_random_terms(formula: Any) -> bool:
+    """Whether a formula has a term such as ``(1 | a)``."""
+    return (
+        isinstance(formula, str) and "|" in formula and bool(split_random(split(formula, ())[1])[1])
+    )
+
+
+def _crossed_columns(factor: str) -> tuple[str, ...]:
+    return tuple(map(_grouping_column, _pieces(re.sub(r"\*\*", ":", factor), r"[^:]+")))
 
 
 def _pieces(text: str, pattern: str) -> list[str]:
@@ -70,14 +109,14 @@ def _pieces(text: str, pattern: str) -> list[str]:
     return [piece for match in matches if (piece := text[match.start() : match.end()].strip())]
 
 
-def _absorbed_column(source: str) -> str:
+def _grouping_column(source: str) -> str:
     bare = re.sub(r"^(?:C|factor)\(\s*(.*?)\s*\)$", r"\1", source)
     if quoted := re.fullmatch(rf"Q\(({_STRING})\)", bare):
         return str(ast.literal_eval(quoted.group(1)))
     if not bare.isidentifier():
         raise ValueError(
-            f"Cannot absorb {source!r}. After '|' come columns, joined by '+', or crossed as "
-            "a:b. For anything else, compute a column first."
+            f"Cannot group by {source!r}. After '|' come columns, which a:b crosses. For anything "
+            "else, compute a column first."
         )
     return bare
 
@@ -185,8 +224,8 @@ def _refuse_misleading_operators(right: str) -> None:
     skeleton = _skeleton(right)
     if "|" in skeleton:
         raise ValueError(
-            "'|' has no meaning there. For fixed effects write 'y ~ x | id'; for (1 | id), use "
-            "RandomInterceptModel.from_formula(formula, data, groups='id')."
+            "'|' has no meaning there. For fixed effects write 'y ~ x | id', and for random ones "
+            "'y ~ x + (1 | id)'."
         )
     if re.search(r"(?<![\w.])offset\s*\(", right):
         raise ValueError("Give an offset as an option, offset='column', not in the formula.")

@@ -118,13 +118,13 @@ def replicate_key(number: int) -> str:
     return f"replicate_weights[{number}]"
 
 
-def absorbed_key(variable: str) -> str:
-    """The row-wise option that holds the labels of an absorbed variable."""
-    return f"absorbed {variable}"
+def label_key(variable: str) -> str:
+    """The row-wise option that holds the labels of a variable with absorbed or random effects."""
+    return f"the labels {variable}"
 
 
 def _holds_labels(option: str) -> bool:
-    return option in LABEL_OPTIONS or option.startswith(absorbed_key(""))
+    return option in LABEL_OPTIONS or option.startswith(label_key(""))
 
 
 def gather(

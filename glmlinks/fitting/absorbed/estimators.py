@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import optimize
 
 from glmlinks.data.sample import weigh
 from glmlinks.fitting.absorbed.climb import Climb, Summit
@@ -14,7 +15,7 @@ from glmlinks.fitting.absorbed.problem import AbsorbedProblem
 from glmlinks.fitting.absorbed.separation import verdict
 from glmlinks.fitting.firth import information_factors
 from glmlinks.fitting.fit import Estimator, Fit
-from glmlinks.fitting.fixed_effects import FixedEffects
+from glmlinks.fitting.fixed_effects import MOST_STRAIN, FixedEffects
 from glmlinks.fitting.problem import Problem
 from glmlinks.fitting.search import Controls, Peak
 from glmlinks.fitting.separation import SeparationError
@@ -117,11 +118,13 @@ class BiasCorrected(Absorbing):
         change, slopes = _correction(problem, summit)
         start = Point(summit.point.theta + change, summit.point.effects - slopes @ change)
         refit = Climb(problem.panel).highest(start, slopes)
+        if not (strain := _strain(summit, refit)) < MOST_STRAIN:
+            refit = _solve_corrected_score(problem, summit, change / np.fmin(strain, 10))
         refit = refit._replace(value=summit.value, iterations=summit.iterations)
         fit = self._fit(problem, refit, rivals)
         assert fit.absorbed is not None
         maximum = [summit.point.theta, problem.panel.reported(summit.point)]
-        return replace(fit, absorbed=replace(fit.absorbed, uncorrected=maximum))
+        return replace(fit, absorbed=replace(fit.absorbed, uncorrected=maximum, strain=strain))
 
 
 def _is_the_fit(logit: Summit, problem: Problem, controls: Controls) -> bool:
@@ -142,6 +145,35 @@ def _correction(problem: AbsorbedProblem, summit: Summit) -> tuple[Array, Array]
         found = panel.quadratic(terms, 1e-5, guess=found.slopes)
         gradient = found.gradient
     return linalg.inverse_within(found.information, problem.free) @ gradient, found.slopes
+
+
+def _strain(top: Summit, refit: Summit) -> float:
+    """How many times as far the likelihood falls over the correction as its quadratic says."""
+    assert top.quadratic is not None
+    change = refit.point.theta - top.point.theta
+    expected = change @ top.quadratic.information @ change / 2
+    if refit.status is not Status.CONVERGED:
+        return np.inf
+    return float((top.value - refit.value) / expected) if expected > 1e-6 else 1.0
+
+
+def _solve_corrected_score(problem: AbsorbedProblem, top: Summit, guess: Array) -> Summit:
+    """Where the score less its bias is zero: to first order, the same as one step of correction."""
+    anchored, panel, free = replace(problem, anchor=top.point), problem.panel, problem.free
+
+    def step(move: Array) -> Array:
+        terms = anchored.terms(top.point.theta + free @ move)
+        if not np.isfinite(terms.value):
+            return np.full(len(move), 1e3)
+        found = panel.quadratic(Noise.of(panel, terms.indices).terms, 1e-8)
+        score = found.gradient + panel.gradient(terms.scores, found.slopes)
+        return free.T @ linalg.inverse_within(found.information, free) @ score
+
+    solved = optimize.root(step, free.T @ guess, options={"eps": 1e-8, "xtol": 1e-7, "factor": 1})
+    point = anchored.best_point(top.point.theta + free @ solved.x)
+    if point is None or not np.abs(solved.fun).max() < 1e-5:
+        return top._replace(status=Status.UNSOLVED)
+    return top._replace(point=point, is_fresh=False)
 
 
 class Noise(NamedTuple):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse
+from scipy.sparse.linalg import lsqr
 
 from glmlinks.data.absorbed import without_variation
 from glmlinks.data.dataset import Dataset, per_dataset
@@ -30,7 +31,7 @@ from glmlinks.numerics.newton import Status
 _STAGES = ((1e-3, 0.05), (1e-6, 0.01), (1e-9, 1e-3))
 #: Margins below this are ties.
 TIE = 1e-7
-_PROBES = 30
+_PROBES = 12
 
 
 class _Logistic(SingleIndex):
@@ -230,6 +231,12 @@ def _open_effects(equations: NormalEquations) -> Any:
         places = np.r_[levels.parts[j], levels.parts[k]]
         signs = np.repeat([1.0, -1.0], [levels.sizes[j], levels.sizes[k]])
         columns.append(sparse.csc_array((signs, (places, labels)), (levels.size, count)))
-    if len(levels.sizes) > 2:  # three factors can trade in ways that no two of them show
-        columns.append(sparse.csc_array(equations.null_probes(_PROBES)))
-    return sparse.hstack(columns, format="csc")
+    pairwise = sparse.hstack(columns, format="csc")
+    if len(levels.sizes) < 3:
+        return pairwise
+    # Three factors can trade in ways that no two of them show. Random probes find what is left.
+    probes = equations.null_probes(_PROBES).T
+    left = [x - pairwise @ lsqr(pairwise, x, atol=1e-13, btol=1e-13)[0] for x in probes]
+    _, sizes, directions = np.linalg.svd(left, full_matrices=False)
+    further = directions[sizes > 1e-4] * np.sqrt(levels.size)
+    return sparse.hstack([pairwise, sparse.csc_array(further.T)], format="csc")
