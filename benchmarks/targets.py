@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import glmlinks as gl
-from benchmarks import programs
+from benchmarks import multilevel, programs
 from benchmarks.common import (
     as_frame,
     binary,
@@ -352,6 +352,7 @@ WORKLOADS = {
         1e-6,
     ),
     "conditional logit, 100,000 groups of 10": (conditional, 20, 1e-5),
+    **multilevel.WORKLOADS,
     "1,000 splits x 4 links, pima": (splits, 10, 0.01),
 }
 
