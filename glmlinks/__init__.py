@@ -13,7 +13,9 @@ from glmlinks.models.binomial import BinomialModel, logit, probit
 from glmlinks.models.bivariate import BivariateModel, biprobit
 from glmlinks.models.conditional import ConditionalLogit, clogit
 from glmlinks.models.detection import detect_separation
+from glmlinks.models.fractional import FractionalModel
 from glmlinks.models.heteroskedastic import HeteroskedasticModel
+from glmlinks.models.iv_probit import IVProbit, ivprobit
 from glmlinks.models.linear import LinearProbabilityModel
 from glmlinks.models.mixed.model import MixedModel
 from glmlinks.models.multivariate import MultivariateProbit
@@ -28,7 +30,9 @@ __all__ = [
     "BinomialModel",
     "BivariateModel",
     "ConditionalLogit",
+    "FractionalModel",
     "HeteroskedasticModel",
+    "IVProbit",
     "LinearProbabilityModel",
     "MixedModel",
     "MultivariateProbit",
@@ -43,6 +47,7 @@ __all__ = [
     "compare_links",
     "datasets",
     "detect_separation",
+    "ivprobit",
     "links",
     "load",
     "logit",

@@ -26,7 +26,9 @@ __all__ = [
     "CLogLog",
     "Cauchit",
     "FromDistribution",
+    "Identity",
     "Link",
+    "Log",
     "LogLog",
     "Logit",
     "Probit",
@@ -54,12 +56,15 @@ class Link(sm_links.CDFLink):
         Whether log F and log(1 - F) are concave, so that a binomial fit has one maximum.
     is_logistic : bool
         Whether the index is proportional to the log odds.
+    support : tuple of float
+        The indices at which the probability lies in [0, 1].
     """
 
     name: str
     symmetric = False
     log_concave = False
     is_logistic = False
+    support = (-np.inf, np.inf)
 
     def __init__(self) -> None:
         pass  # statsmodels' would install the normal distribution
@@ -77,6 +82,17 @@ class Link(sm_links.CDFLink):
     def _quantile(self, p: Array) -> Array:
         """The inverse of F."""
         raise NotImplementedError
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether some indices give no probability."""
+        return self.support != (-np.inf, np.inf)
+
+    def snapped(self, z: Array) -> Array:
+        """Indices that miss an end of the `support` only by round-off, at that end."""
+        for end in self.support:
+            z = np.where(np.abs(z - end) < 1e-9, end, z) if np.isfinite(end) else z
+        return z
 
     def logcdf(self, z: ArrayLike) -> Array:
         """The log-probability of success at the index `z`."""
@@ -360,7 +376,54 @@ class FromDistribution(Link):
         return self.dbn.ppf(p)
 
 
+class Log(Link):
+    """The probability is ``exp(z)``, so that coefficients are log risk ratios. NaN for z > 0."""
+
+    name = "log"
+    log_concave = True
+    variance = np.nan
+    support = (-np.inf, 0.0)
+
+    def _log_cdf(self, z: Array, order: int) -> Derivatives:
+        z = self.snapped(z)
+        return np.where(z > 0, np.nan, z), np.ones_like(z), np.zeros_like(z)
+
+    def _log_sf(self, z: Array, order: int) -> Derivatives:
+        z = self.snapped(z)
+        chance, rest = np.exp(z), 0.0 - np.expm1(z)
+        value, odds = np.where(z < -0.7, np.log1p(-chance), np.log(rest)), chance / rest
+        return value, -odds, -odds / rest
+
+    def _quantile(self, p: Array) -> Array:
+        return np.log(p)
+
+
+class Identity(Link):
+    """The probability is z, so that coefficients are risk differences. NaN outside [0, 1]."""
+
+    name = "identity"
+    log_concave = True
+    variance = np.nan
+    support = (0.0, 1.0)
+
+    def _log_cdf(self, z: Array, order: int) -> Derivatives:
+        z = self.snapped(z)
+        return np.log(np.where(z > 1, np.nan, z)), 1 / z, -1 / (z * z)
+
+    def _log_sf(self, z: Array, order: int) -> Derivatives:
+        return _mirror(self._log_cdf(1 - z, order))
+
+    def log_probability(self, z: Array, sign: Numeric, order: int) -> Derivatives:
+        """See `Link.log_probability`."""
+        return _mirror(self.logcdf_derivatives((1 - sign) / 2 + sign * z, order), sign)
+
+    def _quantile(self, p: Array) -> Array:
+        return p * 1.0
+
+
 _NAMED = {
+    "log": Log,
+    "identity": Identity,
     "logit": Logit,
     "probit": Probit,
     "cloglog": CLogLog,
@@ -377,8 +440,8 @@ def resolve(link: Any) -> Link:
     Parameters
     ----------
     link : Link, statsmodels link or str
-        The names are "logit", "probit", "cloglog" (or "compit"), "loglog", "cauchit" and
-        "t<df>", such as "t8".
+        The names are "logit", "probit", "cloglog" (or "compit"), "loglog", "cauchit", "log",
+        "identity" and "t<df>", such as "t8".
 
     Returns
     -------
@@ -401,7 +464,7 @@ def resolve(link: Any) -> Link:
         return StudentT(float(name[1:]))
     raise ValueError(
         f"Unknown link {link!r}. Use 'logit', 'probit', 'cloglog', 'loglog', 'cauchit', "
-        "'t<df>' such as 't8', or an object from glmlinks.links."
+        "'log', 'identity', 't<df>' such as 't8', or an object from glmlinks.links."
     )
 
 

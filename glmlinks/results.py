@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -16,10 +16,10 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning, SpecificationWar
 
 from glmlinks.data.messages import check_choice, check_fraction, suggestion, warn
 from glmlinks.diagnostics import goodness, r_squared
-from glmlinks.effects import fitted_values
+from glmlinks.effects import doses, fitted_values
 from glmlinks.effects.absorbed import AbsorbedShifts
 from glmlinks.effects.predictor import Predictor
-from glmlinks.effects.queries import Subject
+from glmlinks.effects.queries import Subject, ask
 from glmlinks.effects.reports import Reports
 from glmlinks.fitting.family import Reshaped
 from glmlinks.fitting.fit import Fit
@@ -82,6 +82,11 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
     @serial_blas
     def of(cls, model: Any, fit: Fit, covariance: Covariance) -> Self:
         """Results with their covariance computed, and a warning for whatever needs one."""
+        if fit.converged and fit.value == -np.inf:
+            raise ValueError(
+                "No coefficients keep every probability in [0, 1]. Under this link, the offsets "
+                "vary too widely or the model needs an intercept."
+            )
         inference = cls.inference_class(fit, covariance.settled(fit))
         if covariance.scale == "X2":
             inference.record["scale"] = float(goodness.overdispersion(inference).dispersion)
@@ -90,7 +95,9 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
             warn(tables.failure_note(fit), ConvergenceWarning)
         if fit.cones:
             warn(tables.separation_note(fit), SeparationWarning)
-        if note := short_panel_note(inference):
+        for note in filter(
+            None, [short_panel_note(inference), tables.overdispersion_note(inference)]
+        ):
             warn(note, SpecificationWarning)
         tuning = fit.problem.family.tuning
         return cls(model.clone(**tuning) if tuning else model, inference)
@@ -371,7 +378,69 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         -------
         Estimates
         """
-        return tables.odds_ratios(self.inference, alpha)
+        return tables.ratios(self.inference, "odds", alpha)
+
+    def risk_ratios(self, alpha: float = 0.05) -> Estimates:
+        """The exponentiated coefficients under the log link, without the intercept.
+
+        Parameters
+        ----------
+        alpha : float
+
+        Examples
+        --------
+        >>> import glmlinks as gl
+        >>> women = gl.datasets.load("contraception")
+        >>> model = gl.BinomialModel.from_formula("use ~ urban + livch", women, link="log")
+        >>> ratios = model.fit().risk_ratios()
+        """
+        return tables.ratios(self.inference, "risk", alpha)
+
+    def hazard_ratios(self, alpha: float = 0.05) -> Estimates:
+        """The exponentiated coefficients under the cloglog link, without the intercept.
+
+        Parameters
+        ----------
+        alpha : float
+        """
+        return tables.ratios(self.inference, "hazard", alpha)
+
+    @serial_blas
+    def effective_dose(
+        self,
+        variable: str,
+        p: float | Sequence[float] = 0.5,
+        atexog: Mapping[str, Any] | None = None,
+        *,
+        by: Any = None,
+        which: Any = "mean",
+    ) -> Estimates:
+        """The value of a variable at which the probability is `p`, with Fieller's limits.
+
+        Parameters
+        ----------
+        variable : str
+            A column, whatever transform of it the formula has.
+        p : float or list of float
+        atexog, by, which
+            As in `get_prediction`. Other variables are at their means.
+
+        Returns
+        -------
+        Estimates
+
+        Examples
+        --------
+        >>> import glmlinks as gl
+        >>> moths = gl.datasets.load("budworm")
+        >>> results = gl.logit("cbind(dead, n - dead) ~ sex + np.log(dose)", moths).fit()
+        >>> doses = results.effective_dose("dose", [0.5, 0.9], {"sex": ["F", "M"]})
+        """
+        for share in (shares := np.atleast_1d(p).tolist()):
+            check_fraction("p", share)
+        delta = self.inference.delta_with_shape
+        subject = replace(self._subject, region=lambda: None, replicates=None)
+        return doses.table(ask(subject, which, None, "mean", by, atexog), variable, shares, delta)
 
     # Tests.
 
@@ -650,7 +719,9 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         What is undefined is NaN, and the printed Series says why.
         """
         names = ["nobs", "df_model", "llf", "llnull", "aic", "bic", "deviance"]
-        undefined = ("aic", "bic") if self.inference.is_weighted else ()
+        undefined = (
+            ("aic", "bic") if self.inference.is_weighted or self.model.family.is_quasi else ()
+        )
         values = {name: np.nan if name in undefined else getattr(self, name) for name in names}
         return r_squared.after(values, self.inference)
 
@@ -692,6 +763,7 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         data, outcome
             As in `pred_table`.
         """
+        goodness.require_fitted_risks(self.inference)
         self.inference.require_likelihood("Hosmer-Lemeshow test")
         scored = goodness.score_of(self.inference, outcome, data)
         return classification.hosmer_lemeshow(scored, groups, data is not None)
@@ -742,6 +814,7 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
             As in `hosmer_lemeshow`.
         ax : matplotlib Axes, optional
         """
+        goodness.require_fitted_risks(self.inference)
         return goodness.score_of(self.inference, outcome, data).plot_calibration(groups, ax)
 
     def plot_binned_residuals(
@@ -759,6 +832,7 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         groups, data, outcome, ax
             As in `plot_calibration`. By default there are about as many groups as rows in each.
         """
+        goodness.require_fitted_risks(self.inference)
         return goodness.score_of(self.inference, outcome, data).plot_residuals(groups, ax)
 
     def plot_diagnostics(self, data: Any = None, *, outcome: str | None = None) -> Any:
@@ -769,6 +843,7 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         data, outcome
             As in `pred_table`. By default each outcome gets a row of panels.
         """
+        goodness.require_fitted_risks(self.inference)
         if outcome is None:
             return goodness.plot_all(goodness.scores(self.inference, data))
         return goodness.plot_all([goodness.score_of(self.inference, outcome, data)])

@@ -81,6 +81,8 @@ def simulated(rows=300, seed=0):
             "n": trials,
             "s": rng.binomial(trials, gl.links.Probit().inverse(index + 0.6 * shared)),
             "m": rng.binomial(trials, by_unit(index + 0.8 * shared)),
+            "instrument": x + rng.normal(size=rows),
+            "r": rng.binomial(trials, 0.4 + 0.15 * np.tanh(x / 2) + 0.08 * (g == "b")),
         }
     )
 
@@ -93,6 +95,10 @@ MODELS = {
     "linear": (gl.LinearProbabilityModel, "y ~ x + g", {}),
     "absorbed": (gl.BinomialModel, "y ~ x + g | n + wave", {"link": "probit"}),
     "absorbed linear": (gl.LinearProbabilityModel, "y ~ x + g | wave", {}),
+    "log": (gl.BinomialModel, "cbind(r, n - r) ~ x + g", {"link": "log"}),
+    "identity": (gl.BinomialModel, "cbind(r, n - r) ~ x + g", {"link": "identity"}),
+    "fractional": (gl.FractionalModel, "I(s / n) ~ x + g", {"link": "probit"}),
+    "instrumented": (gl.IVProbit, ["y2 ~ x + g", "x ~ g + instrument"], {}),
     "bivariate": (gl.BivariateModel, "y1 + y2 ~ x + g", {}),
     "t8": (gl.BivariateModel, ["y1 ~ x + z", "y2 ~ x + g"], {"link": "t8"}),
     "mixed margins": (gl.BivariateModel, "y1 + y2 ~ x", {"link": {"y1": "logit", "y2": "cloglog"}}),
@@ -116,12 +122,14 @@ MODELS = {
 
 ABSORBED = {"absorbed", "absorbed linear"}
 LINEAR = {"linear", "absorbed linear"}
+BOUNDED = {"log", "identity"}
+WITHOUT_PRIOR = {"linear", "fractional", "instrumented", *ABSORBED}
 MIXED = {"slopes", "nested"}
 
 
 def build(name, data=None, **more):
     kind, formula, options = MODELS[name]
-    return kind.from_formula(formula, simulated() if data is None else data, **options, **more)
+    return kind.from_formula(formula, simulated() if data is None else data, **options | more)
 
 
 def miscoded(rows, wrong=1, code=9999.0):

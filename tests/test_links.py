@@ -119,7 +119,7 @@ def test_names_and_statsmodels_links_resolve():
     assert links.resolve(sm.families.links.CDFLink(stats.laplace)).name == "laplace()"
 
 
-@pytest.mark.parametrize("bad", ["logt", "t0", sm.families.links.Log(), None])
+@pytest.mark.parametrize("bad", ["logt", "t0", sm.families.links.Sqrt(), None])
 def test_unknown_links_are_refused(bad):
     with pytest.raises(ValueError, match=r"link|df"):
         links.resolve(bad)

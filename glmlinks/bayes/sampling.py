@@ -128,6 +128,8 @@ def _tuned(model: Model, thetas: Array | None) -> Model:
 def _check(model: Model, prior: Any, draws: Any, max_draws: Any, chains: Any) -> None:
     if model.family.no_likelihood:
         raise ValueError(f"{model.family.no_likelihood} So it has no posterior; use BinomialModel.")
+    if model.family.no_prior:
+        raise ValueError(f"{model.family.no_prior} So there is no posterior.")
     if model.spec.is_weighted:
         raise ValueError("With sampling weights there is no true likelihood, and so no posterior.")
     if not isinstance(prior, Prior):

@@ -13,6 +13,7 @@ from glmlinks.data.dataset import Dataset
 from glmlinks.data.sample import Sample
 from glmlinks.effects.fitted_values import scored
 from glmlinks.fitting import separation
+from glmlinks.fitting.constrained import bounds_of
 from glmlinks.fitting.estimators import Ridge
 from glmlinks.fitting.family import SingleIndex
 from glmlinks.fitting.fit import Fit
@@ -102,7 +103,11 @@ def run(
     is_plain = first.problem.family.is_binomial and not (
         first.estimator.is_penalised or population.label
     )
-    can_stack = is_plain and population.sample.size * len(first.theta) <= _MOST_CELLS_TO_STACK
+    can_stack = (
+        is_plain
+        and all(fit.problem.can_stack for fit in fits)
+        and population.sample.size * len(first.theta) <= _MOST_CELLS_TO_STACK
+    )
     searches = [_Search.of(fit) if can_stack else None for fit in fits]
 
     def batch(rows: slice) -> Array:
@@ -143,7 +148,8 @@ def _one_split(fits: list[Fit], population: Population, counts: Array) -> list[l
     train, test = population.part(population.counts - counts), population.part(counts)
     dataset, rows = replace(fits[0].problem.dataset, rows=train), []
     needs_ridge = not fits[0].estimator.is_penalised and (
-        _lacks_a_column(dataset) or bool(separation.cones(dataset))
+        _lacks_a_column(dataset)
+        or bool(separation.cones(replace(fits[0].problem, dataset=dataset)))
     )
     for whole in fits:
         estimator = whole.estimator
@@ -153,9 +159,12 @@ def _one_split(fits: list[Fit], population: Population, counts: Array) -> list[l
         fit = estimator.fit(
             Problem(dataset, whole.problem.family, whole.parameters), Controls(tol=1e-5)
         )
-        confusion = sum(own.confusion(CUTOFF) for own in scored(fit, test))
+        scores = scored(fit, test)
+        confusion = sum(own.confusion(CUTOFF) for own in scores)
         error = 1 - np.trace(confusion) / np.sum(confusion)
         loss = -fit.problem.over(test)(fit.theta, 0).value / test.totals.trials
+        if np.isnan(loss) and bounds_of(fit.problem):  # a held-out row counts as at its bound
+            loss = scores[0].log_loss
         criteria = _criteria(fit.problem(fit.theta, 0).value, len(fit.theta), train.totals.trials)
         rows.append([error, loss, *criteria, needs_ridge, not fit.converged])
     return rows

@@ -100,7 +100,7 @@ def without_variation(absorbed: Absorbed, sample: Sample) -> tuple[Array, Array]
     remain, direction = sample.trials() > 0, np.zeros(levels.size)
     if not absorbed.sets_aside:
         return remain, direction
-    results = sample.successes[0], sample.failures[0]
+    results = np.ceil(sample.successes[0]), np.ceil(sample.failures[0])  # shares too add up exactly
     won, lost = map(levels.sums, results)
     size = 1.0
     for _ in range(_MOST_ROUNDS):

@@ -205,12 +205,13 @@ def conditioned(spec: Specification, sample: Sample) -> tuple[Specification, Sam
     designs = []
     for i, equation in enumerate(spec.equations):
         # Equations that share a design share its examination, if they have the same rows.
-        is_own = spec.observation.partly_seen or equation.outcome is None
+        outcome = 0 if spec.observation.has_first_stages else equation.outcome
+        is_own = spec.observation.partly_seen or outcome is None
         key = i if is_own else equation.design
         if spec.observation.is_within_groups:
             examined[key] = _examined_within_groups(spec, sample)
         elif key not in examined:
-            examined[key] = examine(equation.design, sample, i, equation.outcome)
+            examined[key] = examine(equation.design, sample, i, outcome)
         designs.append(examined[key])
     if not all(design.kept.all() for design in designs):
         masks = [design.kept for design in designs]

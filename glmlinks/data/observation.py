@@ -29,12 +29,15 @@ class Observation:
     is_within_groups : bool
         Whether rows count only by comparison with others of their group. There is then no
         intercept.
+    has_first_stages : bool
+        Whether the equations after the first explain its regressors.
     """
 
     name: ClassVar[str] = "both"
     partly_seen: ClassVar[tuple[int, ...]] = ()
     distinct: ClassVar[slice] = slice(None)
     is_within_groups: ClassVar[bool] = False
+    has_first_stages: ClassVar[bool] = False
 
     @staticmethod
     def named(name: str) -> Observation:

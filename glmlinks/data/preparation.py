@@ -26,7 +26,7 @@ from glmlinks.data.random_terms import RandomEffects, learn_random
 from glmlinks.data.reading.borrowing import loans_of, secured, with_column
 from glmlinks.data.reading.columns import label_columns, labels, tidy
 from glmlinks.data.reading.records import Records, describe_dropped, label_key
-from glmlinks.data.response import Outcome, learn_outcome
+from glmlinks.data.response import Outcome, learn_outcome, learn_share
 from glmlinks.data.rows import read_rows, required_variables, variables_of
 from glmlinks.data.sources import Formulas, Source
 from glmlinks.data.specification import Equation, Specification
@@ -64,7 +64,7 @@ class Layout:
         The formula or matrix of an equation for the scale.
     has_link : bool
         Whether an absorbed level without variation has an infinite effect.
-    has_random_terms : bool
+    has_random_terms, takes_shares : bool
     """
 
     model: str
@@ -77,6 +77,7 @@ class Layout:
     scale: Any = None
     has_link: bool = True
     has_random_terms: bool = False
+    takes_shares: bool = False
 
 
 @serial_blas
@@ -101,6 +102,9 @@ def prepare(
         endog = layout.observation.outcome_columns(endog)
         has_several = layout.most > 1 and "groups" not in options
         source = sources.from_arrays(endog, exog, has_several, layout.scale)
+    if layout.observation.has_first_stages:
+        names = [parts[0].name if parts[0].code else name for name, parts in source.responses]
+        source = replace(source, responses=source.responses[:1], further=names[1:])
     if source.random and source.absorbed:
         raise ValueError("A model has absorbed or random effects, not both. Write C(year) terms.")
     if source.random and not layout.has_random_terms:
@@ -251,7 +255,10 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
 
     # The first outcome can rule out further rows, so it is learned before all else.
     successes = by_outcome("success", options.get("success"), names)
-    first = learn_outcome(*source.responses[0], records, successes[0], "trials" in options)
+    if layout.takes_shares:
+        first = learn_share(*source.responses[0], records)
+    else:
+        first = learn_outcome(*source.responses[0], records, successes[0], "trials" in options)
     if first.form != "binary":
         records = records.map(functools.partial(_count_trials, first))
     for j in observation.partly_seen:
@@ -283,7 +290,8 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
         Equation(name, j, designs[j], keys[j] if keys[j] in rowwise else None)
         for j, name in enumerate(names)
     ]
-    equations += [Equation("scale", None, design) for design in designs[len(names) :]]
+    further = zip(source.further or ["scale"], designs[len(names) :], strict=False)
+    equations += [Equation(name, None, design) for name, design in further]
     spec = Specification(
         tuple(outcomes),
         tuple(equations),

@@ -36,8 +36,8 @@ class Outcome:
     name : str
     sources : tuple of Expression
         The response, or the successes and the failures.
-    form : {"binary", "cbind", "counts", "proportions"}
-        The last two go with ``trials=``.
+    form : {"binary", "cbind", "counts", "proportions", "share"}
+        Counts and proportions go with ``trials=``.
     failure, success
         The two labels of a binary outcome.
     """
@@ -67,6 +67,8 @@ class Outcome:
                 return successes, 1 - successes
             return np.where(absent, 0.0, successes), np.where(absent, 0.0, 1 - successes)
         first, *second = (cols.numbers(s.name, _response(s, records)) for s in self.sources)
+        if self.form == "share":
+            return _shares(self.name, first), 1 - np.clip(first, 0, 1)
         if second:
             remedy = " Check that the successes do not exceed the trials."
             return (
@@ -137,11 +139,16 @@ def learn_outcome(
     shown = listing(sorted(levels.values(), key=cols.sort_key))
     if len(levels) == 1:
         return _without_variation(outcome, found[0], success)
+    if len(levels) > 2 and all(isinstance(x, int | float) and 0 <= x <= 1 for x in found):
+        raise ValueError(
+            f"{name} holds shares, such as {shown}. Use FractionalModel. Only if they are shares "
+            "of a known number of independent trials, pass that as trials=."
+        )
     if len(levels) != 2:
         raise ValueError(
             f"{name} must have two values, but has {shown}. Recode it, or model one event, as in "
             f"I({source.name} == {levels[_key(found[-1])]!r}). For counts or proportions, write "
-            "cbind(successes, failures) or pass trials=."
+            "cbind(successes, failures) or pass trials=; for shares, use FractionalModel."
         )
     if success is not None:
         key = _key(success)
@@ -160,6 +167,20 @@ def learn_outcome(
         raise ValueError(f"success={success!r} is not a value of {name}, which has {shown}.")
     modelled = levels.pop(key)
     return replace(outcome, success=modelled, failure=levels.popitem()[1])
+
+
+def learn_share(name: str, sources: tuple[Expression, ...], records: Records) -> Outcome:
+    """An outcome that is a share, of no known number of trials."""
+    return Outcome(name, tuple(learned(sources, records)), "share")
+
+
+def _shares(name: str, values: Array) -> Array:
+    if len(wrong := values[np.abs(values - 0.5) > 0.5 + 1e-7]):
+        raise ValueError(
+            f"{name} must lie in [0, 1], but holds {wrong[0]:g}. For percentages, write "
+            f"I({name} / 100); a code for a missing value must be NaN."
+        )
+    return np.clip(values, 0, 1)
 
 
 def _without_variation(outcome: Outcome, level: Any, success: Any) -> Outcome:

@@ -150,7 +150,7 @@ class Sample:
             return 0.0
         (successes,), (failures,) = self.successes, self.failures
         logs = -np.log1p(successes + failures) - special.betaln(successes + 1, failures + 1)
-        return np.where((successes > 0) & (failures > 0), logs, 0.0)
+        return np.where((successes >= 1) & (failures >= 1), logs, 0.0)  # a share has none
 
     def unit_log_combinations(self) -> Numeric:
         """In a block of whole units, each unit's `log_combinations`."""

@@ -58,6 +58,8 @@ class Source:
         The columns of each factor after a formula's ``|``.
     random : list of RandomText
         The random terms, whose sides come after the outcomes'.
+    further : list of str
+        The regressors that the sides after the outcomes' explain.
     """
 
     table: Any
@@ -71,6 +73,7 @@ class Source:
     views: dict[str, Loan] = field(default_factory=dict)
     absorbed: list[tuple[str, ...]] = field(default_factory=list)
     random: list[text.RandomText] = field(default_factory=list)
+    further: list[str] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:

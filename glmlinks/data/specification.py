@@ -85,6 +85,7 @@ class Specification:
     def qualified(self, equation: Equation, name: str) -> str:
         """The name of a column or term among those of all equations."""
         is_only = len(self.outcomes) == 1 and equation.outcome is not None
+        is_only = is_only and not self.observation.has_first_stages
         return name if is_only else f"{equation.name}~{name}"
 
     @functools.cached_property

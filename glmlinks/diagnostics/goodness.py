@@ -47,6 +47,15 @@ def score_of(inference: Inference, outcome: str | None, data: Any) -> Scored:
     return found[outcome or next(iter(found))]
 
 
+def require_fitted_risks(inference: Inference) -> None:
+    """Refuse to judge the calibration of what is not meant to match the observed shares."""
+    if inference.dataset.spec.observation.has_first_stages:
+        raise ValueError(
+            "With endogenous regressors, predictions are of what would happen if those were set. "
+            "They need not match the observed shares, so there is no calibration to judge."
+        )
+
+
 @remembered("scores", "cache")
 def _own_scores(inference: Inference) -> list[Scored]:
     return _with_units(inference, inference.covariance.labelled(inference.dataset))

@@ -75,11 +75,13 @@ def _why_undefined(inference: Inference, kind: str) -> str:
     family = inference.fit.problem.family
     if family.no_likelihood and kind not in OF_SCORES:
         return f"{family.no_likelihood} Of the pseudo-R-squared, it has Tjur's and Efron's."
+    if inference.dataset.spec.observation.has_first_stages and kind in OF_LIKELIHOOD:
+        return "A likelihood that holds a density has no pseudo-R-squared."
     if family.no_probabilities and kind not in OF_LIKELIHOOD:
         return "The model has no probabilities, and so only the pseudo-R-squared of its likelihood."
     if kind != "mckelvey_zavoina":
         return ""
-    if heavy := [link.name for link in family.links if link.variance == np.inf]:
+    if heavy := [link.name for link in family.links if not np.isfinite(link.variance)]:
         return f"McKelvey and Zavoina's R-squared is undefined: {heavy[0]} has no finite variance."
     if inference.fit.cones or (inference.fit.absorbed and inference.fit.absorbed.set_aside):
         return "McKelvey and Zavoina's R-squared is undefined where the index is infinite."

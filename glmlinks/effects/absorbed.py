@@ -11,7 +11,7 @@ import numpy as np
 from glmlinks.data.sample import Sample
 from glmlinks.effects.scenarios import Rows, TypicalRow
 from glmlinks.effects.shifts import Shift
-from glmlinks.fitting.absorbed.estimators import Noise
+from glmlinks.fitting.absorbed.estimators import Noise, dispersion_of
 from glmlinks.fitting.absorbed.panel import Point
 from glmlinks.fitting.absorbed.problem import AbsorbedProblem
 from glmlinks.fitting.fit import Fit
@@ -51,6 +51,12 @@ class AbsorbedShifts:
         """With the errors that go with a fit's covariance."""
         fit, covariance, trials = inference.fit, inference.covariance, inference.totals["trials"]
         dispersion = 1.0 if inference.scale == 1 else inference.scale / inference.mean_weight
+        if (
+            isinstance(problem := fit.problem, AbsorbedProblem)
+            and problem.family.is_quasi
+            and problem.anchor
+        ):
+            dispersion = dispersion_of(problem.panel, problem.panel.index(problem.anchor))
         # An average is taken at the maximum, which varies more than its information says. Errors
         # from clusters show that by themselves.
         is_too_small = fit.estimator.corrects_bias and not covariance.allows_dependence

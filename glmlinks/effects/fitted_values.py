@@ -10,6 +10,7 @@ import pandas as pd
 
 from glmlinks.data.sample import Sample
 from glmlinks.effects.absorbed import AbsorbedShifts
+from glmlinks.effects.bounded import BoundedPredictor
 from glmlinks.effects.evaluator import Evaluator
 from glmlinks.effects.predictor import Predictor
 from glmlinks.effects.quantities import Risks, by_row
@@ -34,6 +35,8 @@ def predictor_of(fit: Fit, which: Any = "mean", given: Any = None) -> Predictor:
         raise ValueError(family.no_probabilities)
     count = len(spec.equations)
     plain = Predictor(spec, family, fit.parameters.slots[:count], fit.cones or (None,) * count)
+    if any(link.is_bounded for link in family.links):
+        return BoundedPredictor(spec, family, plain.slots, plain.separation)
     if fit.absorbed is not None:
         plain = replace(plain, separation=(fit.absorbed.cone,), absorbed=AbsorbedShifts(fit))
     return family.predictor(plain, fit, which, given) if isinstance(family, HasPredictor) else plain
@@ -47,6 +50,7 @@ def scored(fit: Fit, sample: Sample) -> list[Scored]:
         (target,) = predictor.targets(which, given)
         raw = Risks([replace(target, is_log=False)])
         (values,) = by_row(predictor, Rows(sample, {}), raw, fit.unbounded, 0, lambda v, *_: v)
+        values = np.clip(values, 0, 1) if target.is_bounded else values  # held-out rows are scored
         chances = (np.exp(values), -np.expm1(values)) if target.is_log else (values, 1 - values)
         inflation = family.variance_inflation(sample.trials(j), fit.scalars)
         counts = sample.successes[j], sample.failures[j]

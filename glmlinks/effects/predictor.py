@@ -73,6 +73,8 @@ class Target:
     is_log : bool
     link, margin : optional
         A link, and a function like `function` that gives that link of the probability.
+    is_bounded : bool
+        Whether it is a probability only while it lies in [0, 1].
     """
 
     label: str
@@ -81,6 +83,7 @@ class Target:
     is_log: bool = True
     link: Link | None = None
     margin: Callable[[Indices], Jet | None] | None = None
+    is_bounded: bool = False
 
     def value(self, indices: Indices) -> Jet:
         """The probability or index."""

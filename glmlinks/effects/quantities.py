@@ -10,10 +10,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from glmlinks.data.formula.expressions import Expression
+from glmlinks.data.messages import warn
 from glmlinks.data.reading.columns import Column
 from glmlinks.data.sample import Sample
+from glmlinks.effects.bounded import OUTSIDE
 from glmlinks.effects.evaluator import Evaluator
-from glmlinks.effects.predictor import Predictor, Target
+from glmlinks.effects.predictor import Indices, Predictor, Target
 from glmlinks.effects.scenarios import Rows, TypicalRow, left_out
 from glmlinks.inference.uncertainty import IDENTITY, Scale
 from glmlinks.links import Logit
@@ -50,6 +52,8 @@ class Risks:
 
     targets: Sequence[Target]
     unbounded: bool = False
+    #: Whether they must be probabilities, as those of single rows must.
+    is_strict: bool = False
 
     @property
     def labels(self) -> list[Label]:
@@ -60,13 +64,30 @@ class Risks:
         """Each target."""
         indices = evaluator.indices(rows, order)
         for target in self.targets:
-            if not (self.unbounded and target.is_log):
+            if target.is_bounded:
+                yield self._bounded(target, indices)
+            elif not (self.unbounded and target.is_log):
                 yield target.value(indices), IDENTITY
             elif target.link and target.margin and (margin := target.margin(indices)) is not None:
                 yield margin, Scale.of(target.link)
             else:
                 log = target.log(indices)
                 yield log - log.log1mexp(), LOG_ODDS
+
+    def _bounded(self, target: Target, indices: Indices) -> tuple[Jet, Scale]:
+        jet, scale = target.value(indices), IDENTITY
+        is_outside = np.abs(jet.value - 0.5) > 0.5
+        if self.unbounded and target.link and target.margin:
+            link, margin = target.link, target.margin(indices)
+            assert margin is not None
+            jet, scale = (
+                margin,
+                Scale(lambda z: link.inverse(np.clip(z, *link.support)), link.inverse_deriv, False),
+            )
+        if self.is_strict and is_outside.any():
+            warn(OUTSIDE, RuntimeWarning)
+            return jet * np.where(is_outside, np.nan, 1.0), scale
+        return jet, scale
 
 
 def averages(

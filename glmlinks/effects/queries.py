@@ -197,7 +197,7 @@ def ask(
     """The query that the arguments of a report make."""
     check_choice("at", at, PLACES)
     predictor, dataset = subject.predictor(which, given), subject.dataset
-    spec, targets = dataset.spec, predictor.targets(which, given)
+    spec, targets = predictor.data_spec, predictor.targets(which, given)
     # Pieces of a term are evaluated apart, where a changed function would go unnoticed.
     for factor in (factor for eq in spec.equations for factor in eq.design.factors):
         factor.expression.require_unchanged()
@@ -233,6 +233,7 @@ def ask(
             cells.append(({**where, **setting}, rows, index))
     outcome = spec.outcomes[0]
     topic = "Probabilities" if len(spec.outcomes) > 1 else f"P({outcome.event})"
+    topic = f"The mean of {outcome.name}" if outcome.form == "share" else topic
     topic = "The linear index" if which == "linear" else topic
     notes = [f"{topic}, {PLACES[at]}.", *predictor.caveats(which), *covered.notes]
     if at not in ("overall", "all") and any(predictor.separation):

@@ -133,7 +133,7 @@ class Reports:
             query.note_offsets()
         kind = "index" if which == "linear" else "probability"
         title = f"{'Average predicted' if at == 'overall' else 'Predicted'} {kind}"
-        risks = q.Risks(query.targets, unbounded=at != "overall")
+        risks = q.Risks(query.targets, unbounded=at != "overall", is_strict=at != "overall")
         if at != "overall":
             return query.table(risks.labels, query.by_row(risks), title, None)
 
@@ -342,7 +342,7 @@ class Reports:
         from glmlinks.inference import plots
 
         subject = self._subject
-        known = Variables(subject.dataset.spec, subject.dataset.sample)
+        known = Variables(subject.predictor(which, given).data_spec, subject.dataset.sample)
         chosen = known.along(known.select(variables))
         if not chosen:
             raise ValueError("The model has no variable to plot.")
@@ -446,7 +446,7 @@ class _Prediction:
 
         predictor, targets = self.predictor, self.targets
         rows = Rows(predictor.arranged(dataset.sample), {})
-        values = q.by_row(predictor, rows, q.Risks(targets), self.params, 0, mean)
+        values = q.by_row(predictor, rows, q.Risks(targets, is_strict=True), self.params, 0, mean)
         if len(targets) == 1:
             return pd.Series(values[0], predictor.index(dataset), name=targets[0].label)
         return pd.DataFrame(values.T, predictor.index(dataset), [t.label for t in targets])

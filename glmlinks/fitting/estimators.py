@@ -23,8 +23,8 @@ class MaximumLikelihood(Estimator):
 
     def run(self, problem: Problem, controls: Controls) -> Fit:
         """See `Estimator.run`."""
-        checks = separation.checks(problem.dataset)
-        problem = problem.at_limit(separation.cones(problem.dataset))
+        checks = separation.checks(problem)
+        problem = problem.at_limit(separation.cones(problem))
         is_complete = any(check.is_complete for check in checks)
         if is_complete or (problem.cones and not problem.family.has_limit):
             raise separation.SeparationError(
@@ -134,7 +134,7 @@ class Jeffreys(Penalised):
     def run(self, problem: Problem, controls: Controls) -> Fit:
         """See `Estimator.run`."""
         is_large = controls.start is None and problem.thinned is not None
-        if is_large and separation.checks(problem.dataset)[0].is_thinned:
+        if is_large and separation.checks(problem)[0].is_thinned:
             # There the penalty is slight, and the plain likelihood much cheaper.
             plain = MaximumLikelihood().run(problem, replace(controls, tol=1e-3, explores=False))
             controls = replace(controls, start=plain.theta)
@@ -176,6 +176,10 @@ def penalised(method: str, alpha: float | None, family: Family) -> Estimator:
         raise ValueError(f"{family.no_likelihood} To penalise a fit, use BinomialModel.")
     if issubclass(PENALISED[method], Jeffreys) and not family.is_binomial:
         raise ValueError(f"{method!r} serves BinomialModel only. Here, use 'cauchy' or 'ridge'.")
+    if issubclass(PENALISED[method], Jeffreys) and family.links[0].is_bounded:
+        raise ValueError(
+            f"Under this link, {method!r} is infinite at a bound. Use 'cauchy' or 'ridge'."
+        )
     if (method == "ridge") != (alpha is not None):
         raise ValueError("'ridge' needs alpha=, its strength, and no other method takes it.")
     if alpha is not None and not (np.ndim(alpha) == 0 and 0 < alpha < np.inf):

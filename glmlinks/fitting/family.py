@@ -67,12 +67,14 @@ class Family:
         Whether it is the plain binomial, which alone takes Firth's method and a dispersion.
     is_least_squares : bool
         Whether `loglike` is half the squared errors, negated.
+    is_quasi : bool
+        Whether `loglike` only gives an equation for the mean, so that errors need a sandwich.
     has_dependent_trials : bool
         Whether the trials of a row depend on each other.
     has_limit : bool
         Whether quasi-complete separation leaves a limit that can be reported.
-    no_likelihood, no_probabilities, no_sandwich : str
-        Why there are no likelihood-based methods, predictions or independent units; or empty.
+    no_likelihood, no_probabilities, no_sandwich, no_prior : str
+        Why there is no likelihood, prediction, independent unit or default prior; or empty.
     scalar_heading, failure_advice, separation_advice, odds_ratio_meaning : str
         What tables and messages say.
     """
@@ -83,7 +85,8 @@ class Family:
     finest_tol = 0.0
     has_costly_hessian = is_concave = is_binomial = is_least_squares = has_dependent_trials = False
     can_stack = has_limit = True
-    no_likelihood = no_probabilities = no_sandwich = ""
+    no_likelihood = no_probabilities = no_sandwich = no_prior = ""
+    is_quasi = False
     scalar_heading = "other parameters"
     failure_advice = "Try other start_params or a larger maxiter, or simplify the model."
     separation_advice = (

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glmlinks.data.sample import Sample
-from glmlinks.fitting import outliers
+from glmlinks.fitting import constrained, outliers
 from glmlinks.fitting.parameters import Parameters
 from glmlinks.fitting.problem import Problem
 from glmlinks.fitting.search import ROUGH, Controls, Peak, search
@@ -76,6 +76,8 @@ class Landscape:
     def climb(self, start: Array, controls: Controls, hessian: Array | None = None) -> Peak:
         """The maximum above one start."""
         problem = self.problem
+        if constrained.bounds_of(problem):
+            return constrained.search(self.objective, problem, start, controls)
         if finest := problem.family.finest_tol:
             controls = replace(
                 controls, tol=max(controls.tol, finest), maxiter=min(controls.maxiter, 50)

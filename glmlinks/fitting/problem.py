@@ -156,7 +156,7 @@ class Problem:
     @property
     def can_stack(self) -> bool:
         """Whether it has second derivatives for many thetas at once."""
-        return self.family.can_stack
+        return self.family.can_stack and not any(link.is_bounded for link in self.family.links)
 
     @property
     def absorbed_rank(self) -> int:

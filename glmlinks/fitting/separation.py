@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,16 +69,32 @@ class Check(NamedTuple):
     is_complete: bool = False
 
 
-@per_dataset
-def checks(dataset: Dataset) -> list[Check]:
+def checks(problem: Problem) -> list[Check]:
     """One for each equation. That of a scale is not checked, and counts as not separated."""
+    links = problem.family.links
+    if not (links and links[0].is_bounded):
+        return _checks(problem.dataset)
+    if np.isfinite(links[0].support[0]):
+        return [Check(None, is_thinned=True)]  # no index can run off
+    return [check._replace(theta=None) for check in _checks(_with_successes_held(problem.dataset))]
+
+
+@per_dataset
+def _with_successes_held(dataset: Dataset) -> Dataset:
+    """Under the log link an index can only fall, and so cannot move in a row with a success."""
+    rows = dataset.sample.map(lambda s: replace(s, failures=(s.trials(),), is_binary=False))
+    return replace(dataset, rows=rows)
+
+
+@per_dataset
+def _checks(dataset: Dataset) -> list[Check]:
     found = [_check(dataset, *equation) for equation in equations(dataset)]
     return found + [Check(None)] * (len(dataset.spec.equations) - len(found))
 
 
-def cones(dataset: Dataset) -> Cones:
+def cones(problem: Problem) -> Cones:
     """Each equation's cone; empty if the data are not separated."""
-    found = tuple(check.cone for check in checks(dataset))
+    found = tuple(check.cone for check in checks(problem))
     return found if any(found) else ()
 
 

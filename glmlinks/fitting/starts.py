@@ -20,7 +20,7 @@ def without_slopes(problem: Problem) -> list[Array]:
 
 def from_logits(problem: Problem) -> list[Array]:
     """The family's starts around each equation's logit fit, carried over to its own link."""
-    centred, checks = _centred(problem), separation.checks(problem.dataset)
+    centred, checks = _centred(problem), separation.checks(problem)
     start = centred.copy()
     for j, (sample, design) in enumerate(separation.equations(problem.dataset)):
         if (theta := checks[j].theta) is not None:

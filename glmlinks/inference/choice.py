@@ -77,6 +77,8 @@ def _checked_type(problem: Problem, cov_type: str | None, keywords: Mapping[str,
         default = "replicates" if survey.replicates else "survey"
     elif "sampling_weights" in problem.spec.option_columns:
         default = "robust"
+    elif problem.family.is_quasi:
+        default = "HC0"
     else:
         default = "HC1" if problem.family.is_least_squares else "nonrobust"
     cov_type = default if cov_type is None else cov_type
@@ -92,6 +94,8 @@ def _checked_type(problem: Problem, cov_type: str | None, keywords: Mapping[str,
     elif cov_type in ("survey", "replicates"):
         raise ValueError("Survey errors need the model's strata=, psu= or replicate_weights=.")
     kind, known = COVARIANCES[cov_type]
+    if problem.family.is_quasi and not kind.is_sandwich:
+        raise ValueError(f"{problem.family.no_likelihood} Use 'HC0', clusters or the bootstrap.")
     if (kind is Clustered and keywords.get("groups") is None) or (keywords and not known):
         raise ValueError(
             "cov_type='cluster' and cov_kwds={'groups': 'column'} go together; but for 'CR1', "

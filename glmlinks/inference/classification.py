@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
+from scipy import linalg, special
 
 from glmlinks.data.formula.transforms import quantiles
 from glmlinks.data.messages import check_fraction
@@ -65,6 +65,17 @@ class Scored:
     def excess(self) -> Array:
         """Successes less their expected number."""
         return self.successes * self.complement - self.failures * self.probability
+
+    @property
+    def log_loss(self) -> float:
+        """The mean over the trials of minus the log of their probability."""
+        logs = special.xlogy(self.successes, self.probability)
+        return -self.mean(logs + special.xlogy(self.failures, self.complement))
+
+    def mean(self, sums: Array) -> float:
+        """The weighted mean over the trials, given each row's sum."""
+        weights = self.frequency * self.sampling * (self.trials > 0)
+        return float(np.sum((weights * sums)[weights > 0]) / (weights @ self.trials))
 
     @np.errstate(all="ignore")
     def response_residuals(self) -> Array:

@@ -107,7 +107,7 @@ class Sandwich(Covariance):
         bread = inverse_within(information, fit.free)
         errors = self.around(problem, fit.theta, bread, fit.free)
         weight = problem.dataset.sample.totals.mean_weight
-        if fit.estimator.is_penalised and (cones := separation.cones(problem.dataset)):
+        if fit.estimator.is_penalised and (cones := separation.cones(problem)):
             # Separated rows have hardly any residual, and would make the errors vanish. They and
             # the penalty enter with the variance that the model gives them.
             known = self.information_of(fit, problem.at_limit(cones))

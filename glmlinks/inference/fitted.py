@@ -12,6 +12,7 @@ from scipy import linalg, special
 
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.sample import Sample, weigh
+from glmlinks.fitting.constrained import bounds_of
 from glmlinks.fitting.estimators import unpenalised
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.parameters import Restriction
@@ -287,6 +288,9 @@ class Inference:
         if self.covariance.scale:
             deviance = self.deviance(self.loglike)
             facts = [("Dispersion", f"{self.scale:.4f}"), ("Deviance", f"{deviance:.2f}")]
+        elif self.fit.problem.family.is_quasi:
+            explained = 1 - self.deviance(self.loglike) / self.deviance(self.null_loglike)
+            return [("Quasi-log-lik.", llf), ("Deviance R-squared", f"{explained:.4f}")]
         elif self.is_weighted:
             facts = [("Pseudo-log-lik.", llf)]
         else:
@@ -294,6 +298,31 @@ class Inference:
             facts = [("Log-likelihood", llf), *criteria]
         mcfadden = round(1 - self.loglike / self.null_loglike, 4) + 0.0  # never minus zero
         return [*facts, ("McFadden R-squared", f"{mcfadden:.4f}")]
+
+    def notes(self) -> list[str]:
+        """What a summary adds below its table."""
+        if not (found := self.boundary_rows)["count"]:
+            return []
+        more = ", ..." if found["count"] > len(found["labels"]) else ""
+        return [
+            f"The maximum is on the boundary: the fitted probability is exactly 0 or 1 in "
+            f"{found['count']:,} row(s) ({', '.join(found['labels'])}{more}). Standard errors, and "
+            "so the intervals of effects, tend to be too wide there."
+        ]
+
+    @property
+    def boundary_rows(self) -> dict[str, Any]:
+        """Under a bounded link: the ``count`` of the rows at a bound, and the first ``labels``."""
+        return self._boundary_rows if bounds_of(self.fit.problem) else {"count": 0}
+
+    @property
+    @remembered("boundary_rows")
+    def _boundary_rows(self) -> dict[str, Any]:
+        bounds, sample = bounds_of(self.fit.problem), self.fit.problem.sample
+        assert bounds is not None
+        find = functools.partial(bounds.on_a_bound, self.fit.theta)
+        labels = self.dataset.index[sample.collect(find)][:8] if isinstance(sample, Sample) else []
+        return {"count": int(sample.sum(lambda b: find(b).sum())), "labels": list(map(str, labels))}
 
     @property
     def is_weighted(self) -> bool:
@@ -307,7 +336,11 @@ class Inference:
         return is_maximum and not (self.covariance.is_sandwich or self.is_weighted)
 
     def require_likelihood(self, what: str) -> None:
-        """Refuse `what` under sampling weights or a survey design."""
+        """Refuse `what` under sampling weights, a survey design or a quasi-likelihood."""
+        if (family := self.fit.problem.family).is_quasi:
+            raise ValueError(
+                f"{family.no_likelihood} So there is no {what}. Use Wald or score tests."
+            )
         if self.is_weighted:
             raise ValueError(
                 f"With sampling weights or a survey design there is no true likelihood, and so no "

@@ -13,6 +13,7 @@ import numpy as np
 
 from glmlinks.data.messages import listing
 from glmlinks.fitting import separation
+from glmlinks.fitting.constrained import bounds_of
 from glmlinks.fitting.estimators import CauchyPrior
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.search import Controls
@@ -96,6 +97,7 @@ def summary_tests(inference: Inference) -> list[HypothesisTest]:
 def _summary_tests(inference: Inference) -> list[dict[str, Any]]:
     fit, found = inference.fit, []
     is_robust = inference.covariance.is_sandwich or inference.is_weighted
+    is_robust |= fit.problem.spec.observation.has_first_stages  # only the outcome's slopes count
     if inference.df_model and is_curved(inference):
         found.append(tests.overall(_profiler(inference)))
     elif inference.df_model and (
@@ -115,7 +117,7 @@ def is_curved(inference: Inference) -> bool:
     estimator = inference.fit.estimator
     if not (estimator.is_penalised and _can_profile(inference)):
         return False
-    return estimator.reduces_bias or bool(separation.cones(inference.dataset))
+    return estimator.reduces_bias or bool(separation.cones(inference.fit.problem))
 
 
 def profiled(inference: Inference) -> list[int]:
@@ -124,6 +126,7 @@ def profiled(inference: Inference) -> list[int]:
     if is_curved(inference):
         return list(range(size))
     is_doubtful = ~fit.is_regular & ~fit.parameters.meaningless(fit.theta)
+    is_doubtful |= inference.boundary_rows["count"] > 0
     # On the log scale, a spread that is within an error of zero would get an absurd upper limit.
     is_spread = fit.parameters.each(False, lambda s: s.is_spread and not s.is_searched)
     if is_spread.any():
@@ -160,7 +163,7 @@ def region(inference: Inference) -> Region | None:
     objective = None
     has_rows = inference.dataset.rows is not None
     is_quick = fit.parameters.size <= MOST_PARAMETERS and np.sum(~fit.is_regular) <= MOST_PROFILED
-    if has_rows and _can_profile(inference) and is_quick:
+    if has_rows and _can_profile(inference) and is_quick and not bounds_of(fit.problem):
         fit, objective = _profiler(inference).fit, _fall(_profiler(inference))
     centre, held = _inside(inference) if has_limit else (fit.theta, None)
     starts, basis = [centre, *_close_rivals(fit)], fit.parameters.basis

@@ -121,7 +121,7 @@ def profile_interval(inference: Inference, position: int, critical: float) -> li
         # The interval reaches past every maximum that is about as high as the best.
         top = latest = fit.theta if limit else tops[int(np.argmax(sign * (tops @ basis)))]
         found = None
-        if fit.is_regular.all():
+        if fit.is_regular.all() and not inference.boundary_rows["count"]:
             found = _limit_by_newton(objective, top, fit.free, sign * basis, level)
         if found is not None and low < basis @ found < high:
             end, latest = basis @ found, found

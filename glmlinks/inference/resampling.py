@@ -103,7 +103,7 @@ def _unseen(
     if clustered is not None and fit.converged:
         root = fit.free @ inverse_root(fit.free.T @ fit.hessian @ fit.free)
         found.append(within_one_cluster(clustered.tangent(fit.theta), fit.theta, root, *numbers))
-    if fit.estimator.is_penalised and (cones := separation.cones(dataset)):
+    if fit.estimator.is_penalised and (cones := separation.cones(fit.problem)):
         null = fit.parameters.open_directions(cones)
         found.append(null @ inverse_root(null.T @ fit.hessian @ null))
     blind = np.hstack(found) * np.sqrt(dataset.sample.totals.mean_weight * dispersion)

@@ -7,19 +7,24 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from statsmodels.iolib import summary2
 
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.preparation import aliased_columns
 from glmlinks.data.reading.records import describe_dropped
+from glmlinks.data.sample import Sample, weigh
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.problem import Problem
 from glmlinks.inference import limits
 from glmlinks.inference.estimates import Estimates
-from glmlinks.inference.fitted import BLIND_NOTE, Inference
+from glmlinks.inference.fitted import BLIND_NOTE, Inference, remembered
 from glmlinks.inference.panel_notes import absorbed_facts, absorbed_notes, short_panel_note
 from glmlinks.inference.summary import Section, Summary, interval_header, p_value, row_format
 from glmlinks.numerics import Array
+
+#: A dispersion from which errors are too small by half.
+_GROSS = 4
 
 
 def coefficients(inference: Inference, alpha: float) -> list[Array]:
@@ -46,11 +51,12 @@ def summary(
     statistic = inference.delta.statistic
     header = ["", "coef", "std err", statistic, f"P>|{statistic}|", *interval_header(alpha)]
     rows = parameter_rows(fit.problem, cells, xname) + _derived_rows(inference, numbers, show)
+    is_quasi = inference.covariance.scale or family.is_quasi
     left = [
         *family.outcome_facts(fit.problem.spec, yname),
         *family.facts(),
         *absorbed_facts(fit),
-        ("Method", "quasi-likelihood" if inference.covariance.scale else fit.estimator.name),
+        ("Method", "quasi-likelihood" if is_quasi else fit.estimator.name),
         ("Covariance", inference.covariance_name),
         ("Converged", "yes" if fit.converged else "NO"),
     ]
@@ -118,6 +124,36 @@ def failure_note(fit: Fit) -> str:
     return f"The fit did not converge: {fit.status.value}. Its numbers are not estimates. {advice}"
 
 
+@remembered("overdispersion_note")
+def _overdispersion_note(inference: Inference) -> str:
+    sample, fit = inference.dataset.sample, inference.fit
+    df = inference.df_resid
+    if not (isinstance(sample, Sample) and fit.converged and df > 0):
+        return ""
+    scores, _, information = fit.problem.index_derivatives(fit.theta)
+    # Rows that expect next to nothing would make the statistic by themselves.
+    is_used = (sample.trials() > 1) & (information > 0.05 / fit.problem.family.links[0].width ** 2)
+    squares = weigh(
+        sample.frequency, np.where(is_used, scores**2 / np.where(is_used, information, 1), 0)
+    )
+    if (pearson := squares.sum()) < max(_GROSS * df, special.chdtri(df, 1e-6)):
+        return ""
+    return (
+        f"The counts vary {pearson / df:.1f} times as much as binomial ones, so these errors are "
+        "far too small. Use fit(scale='X2'), cov_type='HC1' or BetaBinomialModel; for shares that "
+        "are no counts of trials, FractionalModel."
+    )
+
+
+def overdispersion_note(inference: Inference) -> str:
+    """Why a binomial fit's errors are wrong, if its counts are grossly overdispersed."""
+    covariance, problem = inference.covariance, inference.fit.problem
+    is_plain = problem.family.is_binomial and not (covariance.is_sandwich or covariance.scale)
+    is_known = problem.dataset.rows is not None or "overdispersion_note" in inference.record
+    has_counts = problem.spec.outcomes[0].form != "binary"
+    return _overdispersion_note(inference) if is_plain and is_known and has_counts else ""
+
+
 def separation_note(fit: Fit) -> str:
     """Which coefficients are infinite, and what to do."""
     return (
@@ -127,14 +163,23 @@ def separation_note(fit: Fit) -> str:
     )
 
 
-def odds_ratios(inference: Inference, alpha: float) -> Estimates:
-    """The exponentiated coefficients of a logit, without its intercept."""
+#: Each kind of ratio: what its index is, which links have that, and the nearest `contrast`.
+_RATIOS = {
+    "odds": ("log odds", lambda link: link.is_logistic, "odds_ratio"),
+    "risk": ("log risk, with link='log'", lambda link: link.name == "log", "ratio"),
+    "hazard": ("log hazard, with link='cloglog'", lambda link: link.name == "cloglog", "ratio"),
+}
+
+
+def ratios(inference: Inference, kind: str, alpha: float) -> Estimates:
+    """The exponentiated coefficients, without the intercept, as ratios of one of the `_RATIOS`."""
     fit, spec, family = inference.fit, inference.dataset.spec, inference.fit.problem.family
-    is_logistic = family.links and all(link.is_logistic for link in family.links)
-    if not (is_logistic and family.applies_link_to_index(len(spec.equations))):
+    index, suits, measure = _RATIOS[kind]
+    is_suited = family.links and all(map(suits, family.links))
+    if not (is_suited and family.applies_link_to_index(len(spec.equations))):
         raise ValueError(
-            "Coefficients are log odds ratios only where the index is the log odds. Use "
-            "contrast({'x': 1}, {'x': 0}, measure='odds_ratio'), which serves any model."
+            f"Coefficients are log {kind} ratios only where the index is the {index}. Use "
+            f"contrast({{'x': 1}}, {{'x': 0}}, measure={measure!r}), which serves any model."
         )
     labels, positions, scales = [], [], []
     for equation, slot, link in zip(
@@ -155,13 +200,13 @@ def odds_ratios(inference: Inference, alpha: float) -> Estimates:
                     positions.append(slot.start + design.ranks[column])
                     scales.append(getattr(link, "scale", 1))
     if not labels:
-        raise ValueError("The model has no slopes, and so no odds ratios.")
+        raise ValueError(f"The model has no slopes, and so no {kind} ratios.")
 
     def numbers(alpha: float) -> Array:
         logs, errors, z, p, ends = (column[positions] for column in coefficients(inference, alpha))
         with np.errstate(over="ignore"):
-            ratios, low, high = np.exp(np.array([logs, *ends.T]) / scales)
-        return np.column_stack([ratios, ratios * errors / scales, z, p, low, high])
+            values, low, high = np.exp(np.array([logs, *ends.T]) / scales)
+        return np.column_stack([values, values * errors / scales, z, p, low, high])
 
     frame = pd.DataFrame(labels, columns=["outcome", "term", "contrast"])
     notes = [
@@ -173,14 +218,14 @@ def odds_ratios(inference: Inference, alpha: float) -> Estimates:
     if frame["contrast"].any():
         notes.append(
             "shared: the variable has other terms too, so this is not the ratio for a change "
-            "in it. For that, use contrast(..., measure='odds_ratio', at='mean')."
+            f"in it. For that, use contrast(..., measure={measure!r}, at='mean')."
         )
     frame = frame if len(spec.outcomes) > 1 else frame.drop(columns="outcome")
     statistic = inference.delta.statistic
     return Estimates(
         frame,
         numbers,
-        "Odds ratios",
+        f"{kind.capitalize()} ratios",
         notes,
         statistic=statistic,
         null=1.0,
@@ -240,6 +285,7 @@ def _notes(inference: Inference) -> list[str]:
         )
     if inference.is_weighted and not inference.covariance.is_sandwich:
         notes.append("Nonrobust errors are not valid under sampling weights.")
-    notes += filter(None, [short_panel_note(inference)])
+    notes += inference.notes()
+    notes += filter(None, [overdispersion_note(inference), short_panel_note(inference)])
     notes += absorbed_notes(fit) + family.notes(fit.problem.spec) + data_notes(inference.dataset)
     return notes + (family.approximation_notes(*fit.approximation[:2]) if fit.approximation else [])

@@ -152,7 +152,7 @@ def is_blind(inference: Inference, restriction: Restriction) -> bool:
 
 def overall(inference: Inference) -> HypothesisTest:
     """The likelihood-ratio test of no slopes."""
-    if inference.fit.estimator.is_penalised:
+    if inference.fit.estimator.is_penalised or inference.dataset.spec.observation.has_first_stages:
         return likelihood_ratio(inference, no_slopes(inference))
     require_maximum(inference.fit)
     if not inference.covariance.allows_dependence:
@@ -170,6 +170,8 @@ def no_slopes(inference: Inference) -> Restriction:
             blocks.append(np.eye(len(constant))[constant == 0])
         else:
             blocks.append(linalg.null_space([constant]).T)
+        if equation.outcome is None and inference.dataset.spec.observation.has_first_stages:
+            blocks[-1] = blocks[-1][:0]
     scalars = np.zeros((0, len(inference.fit.parameters.scalars)))
     return Restriction.of_zeros("no slopes", linalg.block_diag(*blocks, scalars))
 
@@ -291,7 +293,7 @@ def added_columns(
     extra, spec = _extra_columns(inference, given), inference.dataset.spec
     chosen = range(len(spec.outcomes)) if outcome is None else [spec.outcome_number(outcome)]
     added = [f"added {j}" for j in range(extra.shape[1])]
-    larger = _refit(
+    larger = refit(
         inference,
         [eq.design.names + (added if i in chosen else []) for i, eq in enumerate(spec.equations)],
         lambda rows: [
@@ -308,6 +310,10 @@ def added_columns(
 def pregibon(inference: Inference) -> HypothesisTest:
     """Refit on each outcome's index and its square, and test the squares."""
     inference.dataset.require_no_absorbed("The link test", "the index holds their noise")
+    if inference.dataset.spec.observation.has_first_stages:
+        raise ValueError(
+            "With endogenous regressors there is no link test. Test added terms instead."
+        )
     params, slots, spec = (
         inference.fit.unbounded,
         inference.fit.parameters.slots,
@@ -320,14 +326,14 @@ def pregibon(inference: Inference) -> HypothesisTest:
         return [*(np.vander(index, 3, increasing=True) for index in indices), *rows.designs[count:]]
 
     names = [["const", "hat", "hatsq"]] * count + [eq.design.names for eq in spec.equations[count:]]
-    refit = _refit(inference, names, powers)
-    parameters = refit.fit.parameters
+    larger = refit(inference, names, powers)
+    parameters = larger.fit.parameters
     is_square = [name.endswith("hatsq") for name in parameters.names]
     if not any(is_square):
         raise ValueError("The index takes at most two values, so any link fits equally well.")
-    test = wald(refit, Restriction.of_zeros("", np.eye(parameters.size)[is_square]))
+    test = wald(larger, Restriction.of_zeros("", np.eye(parameters.size)[is_square]))
     table = pd.DataFrame(
-        {"coef": refit.fit.params, "std err": refit.standard_errors()}, parameters.names
+        {"coef": larger.fit.params, "std err": larger.standard_errors()}, parameters.names
     )
     notes = ["A small p-value points to a wrong link or to missing terms."]
     return replace(test, name="Pregibon's link test", table=table, notes=notes)
@@ -411,7 +417,7 @@ def _extra_columns(inference: Inference, extra: Any) -> Array:
     return read_matrix(pd.DataFrame(dict(enumerate(column.values for column in found))))[0]
 
 
-def _refit(
+def refit(
     inference: Inference, names: Sequence[Sequence[str]], build: Callable[[Sample], Sequence[Array]]
 ) -> Inference:
     """The same kind of fit with other matrices, and the same dispersion."""

@@ -249,6 +249,8 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
         >>> ratios = model.fit_regularized("firth").odds_ratios()
         """
         self.dataset.require_no_absorbed("A penalty", "it would not reach the effects")
+        if self.family.no_prior:
+            raise ValueError(f"{self.family.no_prior} So there is no penalised fit.")
         estimator = estimators.penalised(method, alpha, self.family)
         controls = self._controls(start_params, maxiter, tol)
         return self._fitted(estimator, controls, cov_type, cov_kwds, "observed", None, use_t)
@@ -499,6 +501,16 @@ def passed_on(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return options.pop("unknown") | options
 
 
-def links_of(dataset: Dataset, link: Any, default: str) -> tuple[Link, ...]:
+def links_of(
+    dataset: Dataset, link: Any, default: str, may_be_bounded: bool = False
+) -> tuple[Link, ...]:
     """Each outcome's link, from one for all or a dict keyed by outcome."""
-    return tuple(map(resolve, by_outcome("link", link, dataset.spec.outcome_names, default)))
+    links = tuple(map(resolve, by_outcome("link", link, dataset.spec.outcome_names, default)))
+    for own in links:
+        if own.is_bounded and (dataset.spec.absorbed or not may_be_bounded):
+            raise ValueError(
+                f"The {own.name} link is no latent distribution on the whole line, which this "
+                "model needs. It serves BinomialModel and FractionalModel without absorbed "
+                "effects. For risk ratios and differences under another link, use contrast()."
+            )
+    return links

@@ -109,7 +109,7 @@ class BinomialModel(Model[Results], stored_as="binomial"):
         dataset = dataset_of(
             locals(), Layout("BinomialModel", keywords=("link",)), "trials", "absorb"
         )
-        (link,) = links_of(dataset, link, "logit")
+        (link,) = links_of(dataset, link, "logit", may_be_bounded=True)
         family = Binomial(link)
         if dataset.spec.absorbed:
             family.separation_advice = (

@@ -40,8 +40,8 @@ class Separation(Summarized):
             self._cones: Cones = (found.cone,) if found.cone else ()
             is_complete = not found.overlapping.any()
         else:
-            self._cones = separation.cones(model.dataset)
-            is_complete = any(check.is_complete for check in separation.checks(model.dataset))
+            self._cones = separation.cones(model.problem)
+            is_complete = any(check.is_complete for check in separation.checks(model.problem))
         self.kind = "complete" if is_complete else "quasi-complete" if self._cones else "none"
         names = model.spec.coefficient_names
         self.directions = pd.Series(

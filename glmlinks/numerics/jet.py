@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -166,6 +168,29 @@ def compose(
                     pair = (k, m) if k <= m else (m, k)
                     _accumulate(result.second, pair, 2 * term if a != b and k == m else term)
     return result
+
+
+def correlation_root(
+    angles: Mapping[tuple[int, int], Jet], count: int
+) -> tuple[dict[tuple[int, int], Jet], Any]:
+    """The Cholesky factor of correlations, given their inverse tanh; and whether there is one."""
+    rhos = {pair: angle.tanh() for pair, angle in angles.items()}
+    factor: dict[tuple[int, int], Jet] = {}
+    is_valid: Any = True
+    for a in range(count):
+        room = Jet(np.ones(1), {}, {}, 2)
+        for b in range(a):
+            left = functools.reduce(
+                operator.sub, (factor[a, c] * factor[b, c] for c in range(b)), rhos[b, a]
+            )
+            most, entry = room**0.5, left / factor[b, b]
+            is_valid = is_valid & (np.abs(left.value) < most.value * factor[b, b].value + 1e-7)
+            # At the edge of what the other correlations allow, this one follows them.
+            is_inside = np.abs(entry.value) < most.value * (1 - 1e-11)
+            factor[a, b] = entry.where(is_inside, most * np.sign(entry.value))
+            room = (room - entry * entry).where(is_inside, 1e-14)
+        factor[a, a] = room**0.5
+    return factor, is_valid
 
 
 def _times(a: Numeric, b: Numeric) -> Numeric:

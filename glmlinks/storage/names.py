@@ -101,6 +101,8 @@ ADDED: dict[str, dict[str, Any]] = {
 LINKS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "logit": (links.Logit, ("scale",)),
     "probit": (links.Probit, ()),
+    "log": (links.Log, ()),
+    "identity": (links.Identity, ()),
     "cauchit": (links.Cauchit, ()),
     "cloglog": (links.CLogLog, ()),
     "loglog": (links.LogLog, ()),

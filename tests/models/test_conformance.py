@@ -14,9 +14,11 @@ import glmlinks as gl
 from glmlinks.diagnostics import goodness
 from tests.support import (
     ABSORBED,
+    BOUNDED,
     LINEAR,
     MIXED,
     MODELS,
+    WITHOUT_PRIOR,
     build,
     close,
     numerical_jacobian,
@@ -24,12 +26,13 @@ from tests.support import (
 )
 
 DATA = simulated()
+DATA["exposure"] /= 4  # so that it pushes no risk under the identity link to a bound
 pytestmark = pytest.mark.parametrize("name", MODELS)
 
 
 @functools.cache
 def fitted(name):
-    return build(name, offset="exposure").fit()
+    return build(name, DATA, offset="exposure").fit()
 
 
 def numbers(results):
@@ -42,7 +45,7 @@ def numbers(results):
 @given(seed=st.integers(1, 1000))
 def test_derivatives_are_those_of_the_likelihood(name, seed):
     points = {"points": (40,)} if name == "slopes" else {}
-    model = build(name, offset="exposure", freq_weights="repeats", **points)
+    model = build(name, DATA, offset="exposure", freq_weights="repeats", **points)
     params = np.asarray(fitted(name).params) * np.random.default_rng(seed).uniform(
         0.8, 1.05, model.nparams
     )
@@ -58,7 +61,8 @@ def test_row_order_and_units_do_not_matter(name, seed, scale):
     other = build(
         name, DATA.sample(frac=1, random_state=seed).assign(x=DATA["x"] * scale), offset="exposure"
     ).fit()
-    close([other.llf, *other.tvalues], [fitted(name).llf, *fitted(name).tvalues], 1e-5)
+    density = len(DATA) * np.log(scale) * (name == "instrumented")
+    close([other.llf + density, *other.tvalues], [fitted(name).llf, *fitted(name).tvalues], 1e-5)
     close(other.get_margeff().tvalues, fitted(name).get_margeff().tvalues, 1e-5)
     close(other.fittedvalues.sort_index(), fitted(name).fittedvalues, 1e-5)
 
@@ -98,6 +102,7 @@ def test_missing_rows_are_dropped_everywhere(name):
 def test_the_sandwich_is_made_of_the_scores(name):
     model = build(name, sampling_weights=DATA["repeats"] * 2.5)
     results = model.fit(cov_type="HC0")
+    model = results.model  # with the points that the fit chose
     bread, scores = np.linalg.inv(model.hessian(results.params)), model.score_obs(results.params)
     close(results.cov_params(), bread @ scores.T @ scores @ bread, 1e-3, 1e-7)
 
@@ -124,6 +129,8 @@ def test_effects_and_their_errors_follow_from_predictions(name):
 
 
 def test_simulated_outcomes_have_the_fitted_means(name):
+    if name == "fractional":
+        pytest.skip("it has no distribution, and refuses")
     results, rng = fitted(name), np.random.default_rng(0)
     drawn = np.array([np.asarray(results.simulate(rng), dtype=float) for _ in range(30)])
     scores = goodness.scores(results.inference)
@@ -144,9 +151,6 @@ ALWAYS = [
     "cov_params",
     "llf",
     "llnull",
-    "aic",
-    "bic",
-    "prsquared",
     "deviance",
     "fittedvalues",
     "resid_response",
@@ -163,14 +167,14 @@ ALWAYS = [
     "fit_statistics",
     "get_margeff",
     "plot_effects",
-    "plot_diagnostics",
 ]
 EVERY = set(MODELS)
-COUNTS = {"counts", "beta-binomial"}
-ONE_INDEX = {"binary", "counts", "linear"} | ABSORBED
+COUNTS = {"counts", "beta-binomial"} | BOUNDED
+ONE_INDEX = {"binary", "counts", "linear", "fractional"} | ABSORBED | BOUNDED
 ONE_RESPONSE = (
     ONE_INDEX | COUNTS | MIXED | {"heteroskedastic", "product", "random intercept", "long"}
 )
+NO_RATIO = "bias that this fit corrects|no likelihood"
 #: For the other members: the models that refuse them, and words of the reason.
 REFUSALS = {
     "odds_ratios": (
@@ -179,27 +183,35 @@ REFUSALS = {
     ),
     "treatment_effect": (EVERY - {"recursive"}, "needs a recursive"),
     "t_test_pairwise": (EVERY, "use contrast"),
-    "resid_quantile": (LINEAR, "no binomial likelihood"),
-    "link_test": (ABSORBED, "absorbed effects"),
-    **dict.fromkeys(
-        ["llr", "llr_pvalue", "lr_test_terms", "score_test_terms"],
-        ({"absorbed"}, "bias that this fit corrects"),
-    ),
-    "lr_test": ({"absorbed", *MIXED}, "bias that this fit corrects|several hypotheses"),
+    "resid_quantile": (LINEAR | {"fractional"}, "no (binomial )?likelihood"),
+    "link_test": (ABSORBED | {"instrumented"}, "absorbed effects|endogenous"),
+    "plot_diagnostics": ({"instrumented"}, "endogenous"),
+    **dict.fromkeys(["aic", "bic"], ({"fractional"}, "no likelihood")),
+    **dict.fromkeys(["llr", "llr_pvalue", "lr_test_terms"], ({"absorbed", "fractional"}, NO_RATIO)),
+    "score_test_terms": ({"absorbed"}, NO_RATIO),
+    "lr_test": ({"absorbed", "fractional", *MIXED}, f"{NO_RATIO}|several hypotheses"),
     **dict.fromkeys(["resid_generalized", "resid_working"], (EVERY - ONE_INDEX, "one index")),
     **dict.fromkeys(
-        ["roc", "pred_table", "hosmer_lemeshow", "plot_calibration", "plot_binned_residuals"],
-        (EVERY - ONE_RESPONSE, "several outcomes"),
+        ["roc", "pred_table"], (EVERY - ONE_RESPONSE - {"instrumented"}, "several outcomes")
+    ),
+    **dict.fromkeys(
+        ["plot_calibration", "plot_binned_residuals"],
+        (EVERY - ONE_RESPONSE, "several outcomes|endogenous"),
+    ),
+    "hosmer_lemeshow": (
+        EVERY - ONE_RESPONSE | {"fractional"},
+        "several outcomes|endogenous|no likelihood",
     ),
     **dict.fromkeys(
         ["overdispersion", "pearson_test", "deviance_test"],
-        (EVERY - COUNTS, "one trial|rows of counts|no binomial likelihood"),
+        (EVERY - COUNTS, "one trial|rows of counts|no (binomial )?likelihood"),
     ),
 }
 #: Where a value is undefined in part: for unselected rows, and without a binomial likelihood.
 PARTLY_NAN = {
     "selection": {"resid_response", "resid_pearson", "resid_dev", "resid_quantile"},
-    **dict.fromkeys(LINEAR, ("fit_statistics",)),
+    **dict.fromkeys([*LINEAR, *BOUNDED, "fractional"], ("fit_statistics",)),
+    "instrumented": {"fit_statistics", "tvalues", "pvalues", "summary2"},  # sigma has no test
 }
 
 
@@ -218,18 +230,21 @@ def test_each_model_refuses_what_it_should_and_no_more(name):
         else:
             has_nan = bool(re.search(r"\bnan\b", str(member_of(results, member)).lower()))
             assert has_nan == (member in PARTLY_NAN.get(name, ())), member
+    if name not in ("fractional", "instrumented"):
+        assert np.isfinite(results.prsquared)
     results = results.model.fit(bias_correction=False) if name == "absorbed" else results
     slope = results.model.param_names[1]
     close(results.wald_test(f"{slope} = 0").pvalue, results.t_test(f"{slope} = 0").pvalue)
     assert results.score_test(DATA["repeats"].to_numpy()).df == len(results.model.spec.outcomes)
     assert slope in str(summary_col([results, results], stars=True))
-    low, high = results.conf_int(method="profile", params=results.model.param_names[-1]).iloc[0]
+    method = None if name == "fractional" else "profile"
+    low, high = results.conf_int(method=method, params=results.model.param_names[-1]).iloc[0]
     assert low < results.params.iloc[-1] < high
 
 
 def test_leverage_and_expected_information_fade_in_a_large_sample(name):
     model = build(name, simulated(4000))
-    if name in ("recursive", "random intercept", *MIXED):
+    if name in ("recursive", "random intercept", "instrumented", *MIXED):
         for options in ({"information": "expected"}, {"cov_type": "HC3"}):
             with pytest.raises(ValueError, match="no expected information"):
                 model.fit(**options)
@@ -240,8 +255,8 @@ def test_leverage_and_expected_information_fade_in_a_large_sample(name):
 
 def test_links_can_be_compared_and_the_posterior_sampled(name):
     model = build(name)
-    if name in LINEAR | ABSORBED:
-        with pytest.raises(ValueError, match=r"no binomial likelihood|absorbed effects"):
+    if name in WITHOUT_PRIOR:
+        with pytest.raises(ValueError, match=r"no (binomial )?likelihood|absorbed|default prior"):
             gl.bayes.sample(model)
         return
     results, posterior = model.fit(), gl.bayes.sample(model, seed=1, progress=False)

@@ -3,7 +3,17 @@ import pytest
 from scipy import optimize, stats
 
 import glmlinks as gl
-from tests.support import ABSORBED, MODELS, MURDER, R, build, close, external, from_r, simulated
+from tests.support import (
+    MODELS,
+    MURDER,
+    WITHOUT_PRIOR,
+    R,
+    build,
+    close,
+    external,
+    from_r,
+    simulated,
+)
 
 
 @pytest.mark.parametrize("method", ["firth", "jeffreys"])
@@ -88,7 +98,7 @@ def test_the_penalties_are_the_documented_ones(murder, method):
     close(best.x, 0, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name not in {"linear", *ABSORBED}])
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in WITHOUT_PRIOR])
 def test_a_vanishing_ridge_is_maximum_likelihood_in_every_model(name):
     model = build(name)
     close(model.fit_regularized("ridge", alpha=1e-8).params, model.fit().params, 1e-4, 1e-6)

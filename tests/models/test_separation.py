@@ -7,7 +7,18 @@ from scipy import optimize
 from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
 import glmlinks as gl
-from tests.support import LINEAR, MODELS, MURDER, R, build, close, external, from_r, simulated
+from tests.support import (
+    BOUNDED,
+    LINEAR,
+    MODELS,
+    MURDER,
+    R,
+    build,
+    close,
+    external,
+    from_r,
+    simulated,
+)
 
 
 def limit_fit(model, **options):
@@ -110,7 +121,10 @@ def test_separation_by_a_combination_in_a_large_sample():
     )
 
 
-@pytest.mark.parametrize("name", [n for n in MODELS if n not in (*LINEAR, "product")])
+TESTED_APART = {*LINEAR, *BOUNDED, "product", "fractional", "instrumented"}
+
+
+@pytest.mark.parametrize("name", [n for n in MODELS if n not in TESTED_APART])
 def test_every_model_reaches_the_limit_that_a_huge_offset_gives(name):
     kind, formula, options = MODELS[name]
     data = simulated()
@@ -131,6 +145,20 @@ def test_every_model_reaches_the_limit_that_a_huge_offset_gives(name):
     close(results.predict(), expected.predict(), 0, 1e-4)
     assert np.isfinite(results.get_margeff(variables="x").margeff_se).all()
     assert "separation" in str(results.summary())
+
+
+@pytest.mark.parametrize("name", ["log", "fractional", "instrumented"])
+def test_a_level_without_successes_has_an_infinite_coefficient(name):
+    data = simulated()
+    data.loc[data["g"] == "c", ["r", "s", "y2"]] = 0
+    with pytest.warns(gl.SeparationWarning):
+        results = build(name, data).fit()
+    assert results.params.iloc[2] == -np.inf
+    if name != "instrumented":  # whose first stage still uses those rows
+        expected = build(name, data.query("g != 'c'")).fit()
+        close(results.params, expected.params, 1e-6)
+        close(results.bse, expected.bse, 1e-5)
+    assert np.isfinite(results.get_margeff(variables="x").margeff_se).all()
 
 
 def test_a_model_without_a_limit_raises():

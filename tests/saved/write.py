@@ -32,6 +32,7 @@ def sampled(model, prior=None):
 
 fits = {name: lambda name=name: build(name, DATA, offset="exposure").fit() for name in MODELS}
 fits |= {
+    "identity": lambda: gl.BinomialModel.from_formula("y1 ~ x + z", DATA, link="identity").fit(),
     "separated": lambda: gl.logit("y ~ bs(x, df=4) + g + np.exp(z)", separated).fit(),
     "firth": lambda: gl.probit("y ~ poly(x, 2) + C(g, Sum)", separated).fit_regularized("firth"),
     "firth logit": penalised("firth"),

@@ -20,7 +20,7 @@ from glmlinks.fitting.problem import Problem
 from glmlinks.fitting.search import Controls, Peak
 from glmlinks.fitting.separation import SeparationError
 from glmlinks.numerics import Array, linalg
-from glmlinks.numerics.absorption import NormalEquations
+from glmlinks.numerics.absorption import NormalEquations, rank
 from glmlinks.numerics.newton import Maximum, Status
 from glmlinks.numerics.parallel import parallel_map, row_slices
 
@@ -215,6 +215,7 @@ class Noise(NamedTuple):
         squares = totals if sample.sampling is None else levels.sums(weights * sample.sampling)
         variances = squares / totals**2
         fading = np.minimum(1, (_MOST_VARIANCE * link.width**2 / variances) ** 2)
+        fading *= dispersion_of(panel, index)
         variances = np.nan_to_num(variances * fading)
         of_rows = levels.spread(variances)
         scores *= of_rows
@@ -223,6 +224,19 @@ class Noise(NamedTuple):
             own = sample.sampling * levels.spread(np.nan_to_num(fading / totals))
             scores -= ties * (own - of_rows)
         return cls(variances, Terms(0.0, index, scores, weights))
+
+
+def dispersion_of(panel: Panel, index: Array) -> float:
+    """The variance of shares over that of single trials, by Pearson's statistic; else 1."""
+    if not panel.family.is_quasi:
+        return 1.0
+    terms, sample = panel.terms(index, expected=True), panel.sample
+    squares = np.divide(
+        terms.scores**2, terms.weights, out=np.zeros(len(index)), where=terms.weights > 0
+    )
+    squares = squares if sample.sampling is None else squares / sample.sampling
+    rows = weigh(sample.frequency, panel.used).sum()
+    return float(squares.sum() / max(rows - rank(panel.levels, panel.used) - len(panel.scale), 1))
 
 
 def _at_its_limit(problem: Problem) -> AbsorbedProblem:
@@ -240,13 +254,13 @@ def _at_its_limit(problem: Problem) -> AbsorbedProblem:
 def _fixed_effects(problem: AbsorbedProblem, point: Point) -> FixedEffects:
     found, panel, sample = verdict(problem.dataset), problem.panel, problem.dataset.sample
     values = panel.reported(point)
-    rank, probe = problem.at_limit(()).absorbed_rank, np.zeros(len(values))
+    count, probe = problem.at_limit(()).absorbed_rank, np.zeros(len(values))
     # Ordinarily each factor but one trades a constant with the others, and nothing else is open.
-    if rank != np.sum(found.constant == 0) - len(panel.levels.sizes) + 1 or found.direction.any():
+    if count != np.sum(found.constant == 0) - len(panel.levels.sizes) + 1 or found.direction.any():
         probe = NormalEquations(panel.levels, found.informative * 1.0).null_probes(1)[:, 0]
     set_aside = float(weigh(sample.frequency, ~found.informative).sum())
     limits = found.constant, found.direction, probe, found.row_cone, found.cancelling
-    return FixedEffects(values, rank, set_aside, *limits)
+    return FixedEffects(values, count, set_aside, *limits)
 
 
 def anchored(fit: Fit) -> Fit:

@@ -44,7 +44,7 @@ def fit_in_stages(problem: Problem, run: Run, controls: Controls) -> Fit:
         controls, tol=1e-2, maxiter=min(controls.maxiter, 10), explores=False, is_rough=True
     )
     pilot = None if is_alone or controls.start is not None else _pilot(search)
-    if pilot is not None and not separation.cones(pilot.dataset):
+    if pilot is not None and not separation.cones(pilot):
         fit = run(_with_points(pilot, points), rough)
         rough = replace(rough, start=fit.theta if fit.converged else None)
     fit = run(_with_points(search, points), rough)
@@ -81,7 +81,7 @@ def _tolerances(problem: Problem) -> tuple[float, float]:
     """That of the search, and the agreement of two rules. Errors need small ones in each group."""
     random = _family(problem).random
     groups = random.terms[random.order[0 if random.is_nested else -1]].levels
-    return 1e-4 if problem.dataset.sample.size > 5000 else 0.0, min(2 * _AGREEMENT, 3e-7 * groups)
+    return 1e-4 if problem.dataset.sample.size > 5000 else 0.0, min(2 * _AGREEMENT, 1e-6 * groups)
 
 
 def _points_for_profiles(fit: Fit, points: tuple[int, ...]) -> tuple[int, ...]:
@@ -111,9 +111,9 @@ def _pilot(problem: Problem) -> Problem | None:
 def default_points(family: Mixed) -> tuple[int, ...]:
     """Those of a model that has not been fitted, which are ample for ordinary variances."""
     points = first_points(family, 3)
-    for _, tier in itertools.product(range(3), range(len(points))):
+    for _, tier in itertools.product(range(6), range(len(points))):
         finer = _finer(family, points, tier)
-        points = finer if family.nodes(finer) < 1000 else points
+        points = finer if family.nodes(finer) < 500 else points
     return points
 
 

@@ -20,7 +20,7 @@ from glmlinks.data.random_terms import RandomEffects, RandomTerm
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.fitting.parameters import ScalarBlock
 from glmlinks.numerics import Array
-from glmlinks.numerics.jet import Jet
+from glmlinks.numerics.jet import Jet, correlation_root
 from glmlinks.numerics.scalars import (
     CORRELATION,
     UNBOUNDED,
@@ -95,22 +95,8 @@ class Block:
     def root(self, scalars: Sequence[Jet]) -> tuple[Root, Any]:
         """From the `reported` scalars; and whether their correlations can go together."""
         count = len(self.names)
-        rhos = {pair: u.tanh() for pair, u in zip(self._pairs, scalars[count:], strict=True)}
-        factor: Root = {}
-        is_valid: Any = True
-        for a in range(count):
-            room = Jet(np.ones(1), {}, {}, scalars[0].order)
-            for b in range(a):
-                left = functools.reduce(
-                    operator.sub, (factor[a, c] * factor[b, c] for c in range(b)), rhos[b, a]
-                )
-                most, entry = room**0.5, left / factor[b, b]
-                is_valid = is_valid & (np.abs(left.value) < most.value * factor[b, b].value + 1e-7)
-                # At the edge of what the other correlations allow, this one follows them.
-                is_inside = np.abs(entry.value) < most.value * (1 - 1e-11)
-                factor[a, b] = entry.where(is_inside, most * np.sign(entry.value))
-                room = (room - entry * entry).where(is_inside, 1e-14)
-            factor[a, a] = room**0.5
+        angles = dict(zip(self._pairs, scalars[count:], strict=True))
+        factor, is_valid = correlation_root(angles, count)
         spreads = [
             u.exp() * (1 / length) for u, length in zip(scalars, self._lengths, strict=False)
         ]
