@@ -137,6 +137,25 @@ def multivariate(d, rng, rho=0.4):
     return model, [0.2, 0.6, 0, 0, -0.4, 0.3, rho, rho, rho], {}
 
 
+def bounded(d, rng, link, truth):
+    chance = gl.links.resolve(link).inverse(truth[0] + truth[1] * d["x"])
+    data = d.assign(y=chance > rng.random(len(d)))
+    return gl.BinomialModel.from_formula("y ~ x + w", data, link=link), truth, {}
+
+
+def fractional(d, rng):
+    chance = special.expit(d["index"])
+    data = d.assign(y=np.round(rng.beta(2 * chance, 2 * (1 - chance)), 3))
+    return gl.FractionalModel.from_formula("y ~ x + w", data), [0.2, 0.6, 0], {}
+
+
+def instrumented(d, rng, rho=0.4):
+    u, v = normals(rng, len(d), rho)
+    data = d.assign(e=(e := 0.7 * d["z"] + v), y=d["index"] - 0.5 * e + u > 0)
+    model = gl.ivprobit(["y ~ x + w + e", "e ~ x + w + z"], data)
+    return model, [0.2, 0.6, 0, -0.5, 0, 0, 0, 0.7, 1, rho], {}
+
+
 def without(case, **options):
     return lambda d, rng: case(d, rng, **options)
 
@@ -156,6 +175,10 @@ CASES = {
     "probit, clustered": (800, clustered, None),
     "quasi-binomial": (200, quasi_binomial, None),
     "beta-binomial": (200, beta_binomial, no_overdispersion),
+    "log link": (800, without(bounded, link="log", truth=[-1, 0.2, 0]), None),
+    "identity link": (800, without(bounded, link="identity", truth=[0.5, 0.1, 0]), None),
+    "fractional": (500, fractional, None),
+    "IV probit": (1000, instrumented, without(instrumented, rho=0)),
     "linear probability": (500, linear, None),
     "heteroskedastic probit": (1500, heteroskedastic, without(heteroskedastic, slope=0)),
     "bivariate probit": (800, bivariate, without(bivariate, rho=0)),
@@ -179,22 +202,22 @@ def study(name, replications):
     for _ in range(replications):
         model, truth, options = case(data, rng)
         results = model.fit(**options)
-        if true_effects is None:
-            up, down = (model.predict(truth, data.assign(x=data["x"] + h)) for h in (1e-5, -1e-5))
+        if true_effects is None or case is instrumented:  # whose regressor is drawn anew
+            seen = data.assign(e=model.exog[0][:, -1]) if case is instrumented else data
+            up, down = (model.predict(truth, seen.assign(x=seen["x"] + h)) for h in (1e-5, -1e-5))
             slopes = np.atleast_1d(np.mean(up - down, axis=0) / 2e-5)
             true_effects = slopes[np.abs(slopes) > 1e-9]
         low, high = np.vstack([results.conf_int(), results.get_margeff(variables="x").conf_int()]).T
         values = np.concatenate([truth, true_effects])
         covered.append((low <= values) & (values <= high))
         null = next(f"{n} = 0" for n in model.param_names if n.endswith("w"))
-        tests = [results.wald_test(null), results.lr_test(null), results.score_test(r_matrix=null)]
+        ratio = None if case is fractional else results.lr_test(null)
+        tests = [results.wald_test(null), ratio, results.score_test(r_matrix=null)]
         tests += [null_case(data, rng)[0].fit().lr_test()] if null_case else []
-        rejected.append([test.pvalue < 0.05 for test in tests])
+        rejected.append([np.nan if test is None else test.pvalue < 0.05 for test in tests])
         failures += not results.converged
-    shares, sizes = (
-        100 * np.mean(covered, axis=0),
-        [f"{100 * s:.1f}" for s in np.mean(rejected, axis=0)],
-    )
+    shares = 100 * np.mean(covered, axis=0)
+    sizes = ["" if np.isnan(size) else f"{100 * size:.1f}" for size in np.mean(rejected, axis=0)]
     spans = [
         " to ".join(dict.fromkeys([f"{part.min():.1f}", f"{part.max():.1f}"]))
         for part in np.split(shares, [len(truth)])

@@ -41,11 +41,16 @@ class Case:
         self.counts = np.column_stack([won, 12 - won])
         more = {"y": self.y, "g": self.groups, "s": won, "f": 12 - won}
         self.frame, self.right = as_frame(self.many, self.x, **more)
+        self.rare = (rng.random(rows) < 0.3 + 0.1 * np.tanh(self.x[:, 1:4].sum(axis=1))) * 1.0
+        self.common = (rng.random(rows) < 0.8 + 0.1 * self.x[:, 1]) * 1.0
+        self.frame = self.frame.assign(rare=self.rare, common=self.common, share=won / 12)
+        self.frame["w"] = self.x[:, 1] + self.y + rng.normal(size=rows)
 
     def model(self, kind, left="y", **options):
         if self.by_formula:
             return kind.from_formula(f"{left} ~ {self.right}", self.frame, **options)
         responses = {"y": self.y, "cbind(s, f)": self.counts, "y1 + y2": self.many[:, :2]}
+        responses |= {"rare": self.rare, "common": self.common, "share": self.counts[:, 0] / 12}
         return kind(responses.get(left, self.many), self.x, **options)
 
     def two_equations(self, observed):
@@ -129,6 +134,15 @@ FEATURES = {
         lambda c: c.peer("Probit").fit(disp=0).bse,
     ),
     "t8 fit": (lambda c: c.model(B, link="t8").fit().bse,),
+    "log fit": (lambda c: c.model(B, "rare", link="log").fit().bse,),
+    "identity fit": (lambda c: c.model(B, "rare", link="identity").fit().bse,),
+    "log fit on the boundary": (lambda c: c.model(B, "common", link="log").fit().bse,),
+    "identity fit on the boundary": (lambda c: c.model(B, "common", link="identity").fit().bse,),
+    "fractional fit": (lambda c: c.model(gl.FractionalModel, "share").fit().bse,),
+    "IV probit fit": (
+        lambda c: gl.ivprobit([f"y ~ w + {c.right} - x1", f"w ~ {c.right}"], c.frame).fit().bse,
+    ),
+    "effective doses": (lambda c: c.fit.effective_dose("x1", [0.5, 0.9]),),
     "HC0 fit": (
         lambda c: c.model(B).fit(cov_type="HC0").bse,
         lambda c: c.peer("Logit").fit(disp=0, cov_type="HC0").bse,
