@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmlinks.data.dataset import Dataset
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification
 from glmlinks.fitting.parameters import Restriction
@@ -15,6 +16,7 @@ from glmlinks.inference import tests
 from glmlinks.inference.hypotheses import HypothesisTest
 from glmlinks.inference.profiles import require_maximum
 from glmlinks.numerics import linalg
+from glmlinks.numerics.levels import is_nested
 from glmlinks.results import Results
 
 
@@ -81,20 +83,23 @@ def lrtest(small: Results, large: Results) -> HypothesisTest:
     df = large.model.nparams - small.model.nparams
     if reason := _why_not_nested(small, large):
         raise ValueError(f"The models are not nested: {reason}. Compare them with gl.compare.")
-    added = large.model.family.scalars[small.model.k_extra :]
-    if small.model.spec.random:
-        added = [s for s in large.model.family.scalars if s.name not in small.model.param_names]
-    on_boundary = any(scalar.null in scalar.edges for scalar in added)
+    on_boundary = _count_of_edges(large) > _count_of_edges(small)
     drop = 2 * (large.inference.loglike - small.inference.loglike) / large.scale
-    if drop < -0.01:
+    error = 2 * sum(f.fit.approximation.error for f in (small, large) if f.fit.approximation)
+    if drop < -0.01 - 2 * error:
         raise ValueError("The larger model fits worse, so it does not nest the smaller one.")
     if large.inference.covariance.allows_dependence:
         return tests.of_ratio(large.inference, "LR test", drop, _left_out(small, large))
     if small.inference.covariance.allows_dependence:
         raise ValueError("Only the smaller fit allows for clusters. Give the larger one them too.")
-    return HypothesisTest.of(
-        "Likelihood-ratio test", drop, df, large.inference.lr_df, on_boundary=on_boundary
-    )
+    notes = [f"The integrals leave an error of about {error:.2f} in it."] if error > 0.05 else []
+    name, denominator = "Likelihood-ratio test", large.inference.lr_df
+    return HypothesisTest.of(name, drop, df, denominator, on_boundary=on_boundary, notes=notes)
+
+
+def _count_of_edges(results: Results) -> int:
+    """How many of its scalars have their null at an end of their range."""
+    return sum(scalar.null in scalar.edges for scalar in results.model.family.scalars)
 
 
 def _left_out(small: Results, large: Results) -> Restriction:
@@ -157,6 +162,8 @@ def _why_not_nested(small: Results, large: Results) -> str:
         ):
             return "their groups differ"
         order = _matching_rows(ours.dataset.index, theirs.dataset.index)
+        if order is not None and not _has_the_groupings(theirs.dataset, ours.dataset, order):
+            return "their groups differ"
     names = [equation.name for equation in theirs.spec.equations]
     for i, equation in enumerate(ours.spec.equations):
         j = names.index(equation.name) if equation.name in names else i
@@ -168,6 +175,15 @@ def _why_not_nested(small: Results, large: Results) -> str:
         if not is_within:
             return "the smaller has a term or an offset that the larger lacks"
     return ""
+
+
+def _has_the_groupings(large: Dataset, small: Dataset, order: Any) -> bool:
+    """Whether each of the smaller's groupings divides the rows as one of the larger's does."""
+    ours, theirs = small.sample.take(order), large.sample.random
+    if theirs is None or not (ours.random or "groups" in ours.labels):
+        return True
+    groupings = ours.random.codes if ours.random else [ours.labels["groups"].codes]
+    return all(any(is_nested(a, b) and is_nested(b, a) for b in theirs.codes) for a in groupings)
 
 
 def _absorbed(spec: Specification) -> set[tuple[str, int]]:

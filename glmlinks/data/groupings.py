@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from glmlinks.data.messages import plain
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.records import Records, label_key
 from glmlinks.numerics import Array
@@ -52,13 +53,13 @@ class GroupingFactor:
     def codes(self, records: Records) -> Array:
         """Each row's level, or else `UNSEEN` or `MISSING`."""
         found, keys = [], list(map(label_key, self.variables))
-        for key, known in zip(keys, self.categories, strict=True):
+        for name, key, known in zip(self.variables, keys, self.categories, strict=True):
             labels = cols.categorical(records.options[key])
             codes = labels.codes.astype(np.int32)
             if not labels.categories.equals(known):
-                codes = np.append(known.get_indexer(labels.categories), UNSEEN).astype(np.int32)[
-                    codes
-                ]
+                places = known.get_indexer(labels.categories)
+                _refuse_other_types(name, known, labels.categories[places < 0])
+                codes = np.append(places, UNSEEN).astype(np.int32)[codes]
             found.append(codes)
         if len(found) > 1:
             cells = np.ravel_multi_index(found, [len(own) for own in self.categories], mode="clip")
@@ -66,6 +67,15 @@ class GroupingFactor:
             codes[np.min(found, axis=0) < 0] = UNSEEN
         absent = records.incomplete(keys)
         return codes if absent is None else np.where(absent, MISSING, codes)
+
+
+def _refuse_other_types(name: str, known: pd.Index, new: pd.Index) -> None:
+    """A label such as "7" for the fit's 7 would silently make a new group."""
+    if len(new) and len(alike := new[new.astype(str).isin(known.astype(str))]):
+        raise ValueError(
+            f"{name} has the label {plain(alike[0])!r}, which the fit had in another type "
+            f"({known.dtype}). Convert the column, so that its groups are recognised."
+        )
 
 
 def learn_groupings(

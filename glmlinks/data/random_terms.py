@@ -118,6 +118,17 @@ class RandomEffects:
         return [design for term in self.terms for design in term.designs]
 
     @property
+    def entries(self) -> set[tuple[frozenset[str], frozenset[str]]]:
+        """The variances and covariances that are estimated, by grouping and by columns."""
+        return {
+            (frozenset(term.grouping.variables), frozenset(pair))
+            for term in self.terms
+            for block in np.split(term.names, np.cumsum(term.blocks)[:-1])
+            for pair in itertools.product(block, repeat=2)
+            if term.grouping
+        }
+
+    @property
     def sloped_parts(self) -> list[Part]:
         """The parts that hold the columns with random slopes, in their order."""
         return [part for design in self.designs for part in design.parts if part.factors]
@@ -163,6 +174,7 @@ def learn_random(
         moments = linalg.weighted_cross(matrix, weights, matrix) / weights.sum()
         terms.append(replace(term, moments=moments))
         codes.append(grouping.codes(records))
+        _require_identified(terms[-1], matrix, codes[-1])
     order = RandomEffects(tuple(terms)).order
     for j, k in itertools.combinations(order, 2):
         is_same = terms[j].levels == terms[k].levels and is_nested(codes[j], codes[k])
@@ -200,4 +212,26 @@ def _check(term: RandomTerm, matrix: Array, trials: float) -> None:
         raise ValueError(
             f"Among the random effects of {term.name}, {term.names[int(np.argmin(is_own))]} is "
             "constant or repeats the others. For a slope without an intercept, write (0 + x | g)."
+        )
+
+
+def _require_identified(term: RandomTerm, matrix: Array, codes: Array) -> None:
+    """A group shows the covariance only within the span of its own rows; together, all must."""
+    size = len(term.names)
+    if size == 1:
+        return
+    rotation = np.linalg.inv(np.linalg.cholesky(term.moments)).T
+    columns = (matrix @ rotation).T
+    grams = np.array([[np.bincount(codes, a * b) for a in columns] for b in columns]).T
+    grams /= np.trace(grams, axis1=1, axis2=2)[:, None, None] + 1e-300
+    block, root = np.repeat(range(len(term.blocks)), term.blocks), np.linalg.inv(rotation)
+    entries = zip(*np.nonzero(np.triu(block[:, None] == block)), strict=True)
+    moves = np.array([np.outer(root[:, a], root[:, b]) for a, b in entries])
+    moves = np.linalg.qr((moves + moves.transpose(0, 2, 1)).reshape(len(moves), -1).T)[0]
+    products = np.einsum("gab,gcd->acbd", grams, grams, optimize=True).reshape(size**2, -1)
+    if linalg.condition_number(moves.T @ products @ moves) > 1e12:
+        raise ValueError(
+            f"The covariance of {', '.join(term.names)} within {term.name} is not identified, "
+            "since a slope's variable has too few values and does not vary within the groups. "
+            f"Drop that slope, or its correlation, as in (x || {term.name})."
         )

@@ -324,7 +324,7 @@ def _region_notes(region: Region | None, by_row: bool) -> list[str]:
     if region.objective is None:
         return [
             f"{subject}. Its likelihood-ratio limits need the rows, model-based errors and a "
-            "model of moderate size; fit_regularized gives finite estimates."
+            "model of moderate size. Otherwise, penalise or simplify the model."
         ]
     most = f", for up to {_MOST_ROWS_TO_PROFILE} distinct rows" if by_row else ""
     return [f"{subject}: its test and limits are the profile likelihood's{most}."]

@@ -56,6 +56,8 @@ class Family:
         Roughly how many link evaluations a row takes, which sets the size of batches.
     finest_tol : float
         A search with a finer tolerance would be lost in the errors of its approximation.
+    has_costly_profiles : bool
+        Whether they take minutes, and so are made only on request.
     has_costly_hessian : bool
         Whether second derivatives cost many times as much as first ones.
     can_stack : bool
@@ -85,6 +87,7 @@ class Family:
     finest_tol = 0.0
     has_costly_hessian = is_concave = is_binomial = is_least_squares = has_dependent_trials = False
     can_stack = has_limit = True
+    has_costly_profiles = False
     no_likelihood = no_probabilities = no_sandwich = no_prior = ""
     is_quasi = False
     scalar_heading = "other parameters"

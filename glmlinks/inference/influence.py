@@ -53,6 +53,8 @@ class Influence:
 
 def of(inference: Inference) -> Influence:
     """The influence of each unit on a fit."""
+    if reason := inference.fit.problem.family.no_sandwich:
+        raise ValueError(reason)
     fit, index = inference.fit, inference.dataset.unit_index
     leverage, scores, inverse = _leverage_and_scores(fit)
     pulls, rank = scores @ inverse, fit.free.shape[1]

@@ -171,13 +171,11 @@ def region(inference: Inference) -> Region | None:
 
 
 def _can_profile(inference: Inference) -> bool:
-    family = inference.fit.problem.family
-    is_simulated = family.has_costly_hessian and len(family.links) > 2
     return (
         inference.profiles
         and inference.fit.converged
         and inference.trusts_likelihood
-        and not is_simulated
+        and not inference.fit.problem.family.has_costly_profiles
     )
 
 

@@ -45,6 +45,7 @@ class Multivariate(Family):
         names = self.wide_spec.outcome_names
         size = len(names)
         self.links, self.cost = (Probit(),) * size, 6 if size == 2 else points * size
+        self.has_costly_profiles = size > 2
         self.pairs = list(itertools.combinations(range(size), 2))
         edge = 15.0 if size == 2 else np.inf
         one = Scalar("rho", CORRELATION, 0.0, (-edge, edge), 0.0, "independence")

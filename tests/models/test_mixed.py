@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 import glmlinks as gl
 from tests.support import close, external, numerical_jacobian
@@ -375,3 +376,37 @@ def test_posteriors_have_both_foci_and_crossed_ones_say_what_they_lack():
 def test_refusals_name_the_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call(levels())
+
+
+def test_labels_of_another_type_do_not_become_new_groups():
+    frame = levels()
+    results = gl.logit("y ~ x + (x | school)", frame).fit()
+    with pytest.raises(ValueError, match="another type"):
+        results.predict(frame.astype({"school": str}), which="conditional")
+
+
+def test_a_slope_that_is_constant_within_groups_needs_three_values_or_no_correlation():
+    frame = levels().assign(two=lambda f: f["school"] % 2, three=lambda f: f["school"] % 3)
+    with pytest.raises(ValueError, match="not identified"):
+        gl.logit("y ~ x + (two | school)", frame)
+    for term in ("(two || school)", "(three | school)"):
+        assert gl.logit(f"y ~ x + {term}", frame).fit().converged
+
+
+def test_nesting_goes_by_the_groups_and_allows_for_the_error_of_the_integrals():
+    frame = levels(6).assign(noise=lambda f: np.random.default_rng(0).integers(8, size=len(f)))
+
+    def fit(terms, data=frame):
+        return gl.logit(f"y ~ x + {terms}", data).fit()
+
+    assert gl.lrtest(fit("(1 | school)"), fit("(1 | school) + (1 | noise)")).pvalue > 0.05
+    assert gl.lrtest(fit("(1 | school:room)"), fit("(1 | school) + (1 | room:school)")).df == 1
+    with pytest.raises(ValueError, match="groups differ"):
+        gl.lrtest(fit("(1 | school)", frame.assign(school=frame["item"])), fit("(x | school)"))
+    with pytest.raises(ValueError, match="crossed"):
+        fit("(1 | school) + (1 | noise)").get_influence()
+
+
+def test_an_outcome_that_is_constant_within_groups_has_no_maximum():
+    with pytest.warns(ConvergenceWarning, match="hardly varies"):
+        gl.logit("y ~ x + (x | school)", levels().assign(y=lambda f: f["school"] % 2)).fit()

@@ -45,6 +45,10 @@ class Mixed(Family):
     """
 
     can_stack = False
+    failure_advice = (
+        "A slope's variable may be too skewed for its random effect, and better logged. Or else, "
+        "simplify the random terms."
+    )
     odds_ratio_meaning = (
         "Each ratio is conditional: it compares two rows with the same random effects. For the "
         "population-averaged ratio, use contrast(..., measure='odds_ratio')."
@@ -62,6 +66,7 @@ class Mixed(Family):
         self.structure = [blocks_of(term) for term in random.terms]
         self.scalars = tuple(scalar for block in self.blocks() for scalar in block.scalars)
         self.finest_tol = 1e-6 if len(self.scalars) == 1 else 1e-5
+        self.has_costly_profiles = max(len(term.names) for term in random.terms) > 2
         self.cost = len(links) * (self.nodes(points) + 6)
 
     def changed(self, **changes: Any) -> Self:
@@ -227,9 +232,9 @@ class Mixed(Family):
         """Whether it has every random effect and correlation of another family."""
         if not isinstance(other, Mixed):
             return False
-        ours, theirs = ({s.name for s in family.scalars} for family in (self, other))
-        has_intercept = any(name.startswith("sd(Intercept|") for name in ours)
-        return theirs <= ours or (theirs == {"sigma"} and has_intercept)
+        if other.random.terms[0].grouping is None:
+            return any("Intercept" in term.names for term in self.random.terms)
+        return other.random.entries <= self.random.entries
 
     def starts(self, start: Array, parameters: Parameters, dataset: Dataset) -> list[Array]:
         """Random effects flatten the slopes that a pooled fit sees."""

@@ -48,6 +48,9 @@ def fit_in_stages(problem: Problem, run: Run, controls: Controls) -> Fit:
         fit = run(_with_points(pilot, points), rough)
         rough = replace(rough, start=fit.theta if fit.converged else None)
     fit = run(_with_points(search, points), rough)
+    if not is_alone and _has_constant_groups(problem):
+        approximation = Approximation(points[-1], np.nan, 0)
+        return _as_reported(replace(fit, status=Status.UNBOUNDED, approximation=approximation))
     tol, agreement = (0.0, _AGREEMENT) if is_alone else _tolerances(problem)
     controls = replace(controls, tol=max(controls.tol, tol))
     guide = fit.problem if pilot is None else fit.problem.over(pilot.sample)
@@ -57,6 +60,8 @@ def fit_in_stages(problem: Problem, run: Run, controls: Controls) -> Fit:
         if is_alone:
             start = np.append(start[:-1], np.clip(start[-1], -2.5, 5))
         fit = in_turn(fit, run(_with_points(fit.problem, points), replace(controls, start=start)))
+        if not is_alone and fit.status is Status.STOPPED and controls.maxiter >= 50:
+            fit = _from_a_lower_rank(fit, run, controls)
         needed, error = enough_points(fit.problem, fit.theta, points, agreement)
         if not is_alone and fit.converged:
             needed = _points_for_profiles(fit, needed)
@@ -66,7 +71,7 @@ def fit_in_stages(problem: Problem, run: Run, controls: Controls) -> Fit:
     if fit.converged and not error <= _PROMISED and _is_promised(reported):
         fit = replace(fit, status=Status.INACCURATE)
     spread = np.exp(fit.theta[-1]) if is_alone else np.abs(fit.theta[count:]).max()
-    if np.log(spread + 1e-300) >= (6 if fit.converged else 5):
+    if spread >= (400 if fit.converged else 150):
         fit = replace(fit, status=Status.UNBOUNDED)
     if isinstance(reported, Crossed) and not reported.is_exact and np.isfinite(fit.value):
         error += laplace_at(fit.problem, fit.theta, is_rough=True).error()
@@ -75,6 +80,22 @@ def fit_in_stages(problem: Problem, run: Run, controls: Controls) -> Fit:
     groups = len(problem.dataset.unit_index) if "groups" in problem.spec.option_columns else 0
     fit = replace(fit, approximation=Approximation(points[-1], error, 0 if is_named else groups))
     return fit if is_alone else _as_reported(fit)
+
+
+def _has_constant_groups(problem: Problem) -> bool:
+    """Whether the outcome varies within no level of some grouping."""
+    sample = problem.dataset.sample
+    return sample.random is not None and any(
+        not np.bincount(codes, sample.successes[0]) @ np.bincount(codes, sample.failures[0])
+        for codes in sample.random.codes
+    )
+
+
+def _from_a_lower_rank(fit: Fit, run: Run, controls: Controls) -> Fit:
+    """Where its first entry is near zero, a factor can only crawl to a singular covariance."""
+    start = _by_block(_family(fit.problem), "flattened", fit.theta, fit.parameters.coefficients)
+    other = run(fit.problem, replace(controls, start=start))
+    return in_turn(fit, other) if other.value > fit.value - 1e-6 else fit
 
 
 def _tolerances(problem: Problem) -> tuple[float, float]:

@@ -138,6 +138,12 @@ class Block:
         ]
         return factor[self._lower], np.append(is_zero, is_held).astype(bool)
 
+    def flattened(self, free: Array) -> Array:
+        """The `free` scalars of the covariance without its least direction, if that is slight."""
+        vectors, lengths, _ = np.linalg.svd(self._factor(free))
+        lengths[-1] *= lengths[-1] > 0.5 * lengths[0]
+        return np.linalg.qr((vectors * lengths).T, mode="r").T[self._lower]
+
     @np.errstate(all="ignore")
     def as_reported(self, free: Array) -> Array:
         """The `reported` scalars for the `free` ones."""
