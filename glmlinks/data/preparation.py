@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -24,10 +24,11 @@ from glmlinks.data.messages import check_choice, check_keywords, listing, sugges
 from glmlinks.data.observation import Observation
 from glmlinks.data.random_terms import RandomEffects, learn_random
 from glmlinks.data.reading.borrowing import loans_of, secured, with_column
-from glmlinks.data.reading.columns import label_columns, labels, tidy
+from glmlinks.data.reading.columns import is_number, label_columns, labels, tidy
 from glmlinks.data.reading.records import Records, describe_dropped, label_key
 from glmlinks.data.response import Outcome, learn_outcome, learn_share
 from glmlinks.data.rows import read_rows, required_variables, variables_of
+from glmlinks.data.sample import Sample
 from glmlinks.data.sources import Formulas, Source
 from glmlinks.data.specification import Equation, Specification
 from glmlinks.data.survey import (
@@ -309,6 +310,8 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
         responses = [name for outcome in outcomes for name in outcome.variables]
         loans = [*loans_of(records.columns, responses), *loans_of(records.options, records.options)]
         sample = replace(sample, loans=(*source.loans, *loans))
+    elif isinstance(records, Records) and source.formula:
+        _share_columns(records, spec.equations[0].design, sample)
     spec, sample = conditioned(spec, sample)
     if not spec.coefficient_names and (observation.is_within_groups or absorbed):
         raise ValueError("No term varies within groups, so there is no coefficient to estimate.")
@@ -326,6 +329,19 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
 
     kind = getattr(source.table, "dataset_class", Dataset)  # Dask's table brings its own
     return kind(spec, dropped, sample, records, source.table, rebuild)
+
+
+def _share_columns(records: Records, design: Design, sample: Sample) -> None:
+    """Where rows were left out, the columns are our own copies. Those in the design need none."""
+    matrix, columns = sample.designs[0], cast(dict, records.columns)
+    if (
+        isinstance(matrix, np.ndarray)
+        and matrix.flags.f_contiguous
+        and sample.incomplete[0] is None
+    ):
+        for name, column in zip(design.names, matrix.T, strict=True):
+            if is_number(columns.get(name), "f") and np.array_equal(columns[name], column):
+                columns[name] = column
 
 
 def _with_random_terms(

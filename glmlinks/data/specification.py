@@ -186,5 +186,7 @@ class Specification:
 
 
 def keep_columns(matrix: Array, kept: Array) -> Array:
-    """The `kept` columns, without a copy if that is all of them."""
-    return matrix if kept.all() else matrix[:, kept]
+    """The `kept` columns, without a copy if that is all of them, or all but the first."""
+    if kept.all():
+        return matrix
+    return matrix[:, 1:] if kept[1:].all() and isinstance(matrix, np.ndarray) else matrix[:, kept]

@@ -46,7 +46,14 @@ class Conditional(SingleIndex):
         if sample.frequency is not None:
             rows = np.repeat(np.arange(sample.size), sample.frequency.astype(np.intp))
             sample = replace(sample.take(rows), frequency=None)
-        return Matched().contrasts(sample)
+        # Contrasts take a second design, so they are made only where digits would be lost.
+        glimpse = sample.thinned or sample
+        contrasts = Matched().contrasts(glimpse)
+        if glimpse is sample:
+            return contrasts
+        sizes, gaps = (np.abs(np.asarray(x.designs[0])).mean(axis=0) for x in (glimpse, contrasts))
+        is_safe = isinstance(sample.designs[0], np.ndarray) and (sizes < 100 * gaps).all()
+        return sample if is_safe else Matched().contrasts(sample)
 
     def contributions(
         self, chain: Chain, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample
@@ -65,6 +72,7 @@ class Conditional(SingleIndex):
         slopes = (is_placed & is_seen) * np.ones(log_odds.shape)
         coupling = np.zeros((matrix.shape[1],) * 2)
         weights = weigh(block.unit_weights, np.ones(len(starts)))
+        columns = np.ascontiguousarray(np.asarray(matrix).T if index.order == 2 else [])
         for groups in _alike(sizes, totals):
             steps = np.arange(sizes[groups].max())[:, None]
             is_row = steps < sizes[groups]
@@ -75,7 +83,7 @@ class Conditional(SingleIndex):
             if index.order:
                 slopes[..., rows[is_row]] -= np.moveaxis(given.chances(), 0, -2)[..., is_row]
             if index.order == 2 and coupling.size:
-                values = np.ascontiguousarray(matrix.take(rows, axis=0).mT)
+                values = columns.take(rows, axis=1).swapaxes(0, 1)
                 coupling -= given.covariance(values, weights[groups])
         first = {0: signs * slopes} if index.order else {}
         return Contributions(units, Jet(index.value, first, {}, index.order), coupling)

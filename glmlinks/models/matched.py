@@ -35,13 +35,13 @@ class Matched(Observation):
         codes, matrix = sample.labels["groups"].codes, np.asarray(sample.designs[0])
         bases = np.zeros(len(sample.labels["groups"].categories), dtype=np.intp)
         bases[codes] = np.arange(sample.size)
-        return replace(sample, designs=(matrix - matrix[bases].take(codes, axis=0),))
+        return replace(sample, designs=(_differences(matrix, slice(None), bases[codes]),))
 
     def comparisons(self, sample: Sample, are_all: bool) -> Sample:
         """Successes less failures of their group, as rows that are all successes."""
         cases, controls = _pairs(sample, are_all)
         matrix, offset, ones = np.asarray(sample.designs[0]), sample.offsets[0], np.ones(len(cases))
-        gaps = matrix.take(cases, axis=0) - matrix.take(controls, axis=0)
+        gaps = _differences(matrix, cases, controls)
         offset = None if offset is None else offset[cases] - offset[controls]
         return Sample(len(cases), (gaps,), (offset,), (None,), (ones,), (0 * ones,))
 
@@ -52,6 +52,14 @@ class Matched(Observation):
         for rows in _pairs(sample, are_all=True):
             is_certain[rows[is_tied]] = False
         return is_certain
+
+
+def _differences(matrix: Array, rows: Array | slice, others: Array) -> Array:
+    """Some rows less others, column by column so that no second matrix is held."""
+    gaps = np.empty((len(others), matrix.shape[1]), order="F")
+    for column, gap in zip(matrix.T, gaps.T, strict=True):
+        np.subtract(column[rows], column.take(others), out=gap)
+    return gaps
 
 
 def _pairs(sample: Sample, are_all: bool) -> tuple[Array, Array]:
