@@ -7,6 +7,7 @@ from glmlinks.comparison.criteria import compare, lrtest
 from glmlinks.comparison.links import compare_links
 from glmlinks.comparison.pooling import pool
 from glmlinks.comparison.shape import profile_link
+from glmlinks.comparison.side_by_side import table
 from glmlinks.fitting.separation import SeparationError, SeparationWarning
 from glmlinks.models.beta_binomial import BetaBinomialModel
 from glmlinks.models.binomial import BinomialModel, logit, probit
@@ -56,4 +57,5 @@ __all__ = [
     "probit",
     "profile_link",
     "restore",
+    "table",
 ]

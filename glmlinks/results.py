@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -15,7 +16,8 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, SpecificationWarning
 
 from glmlinks.data.messages import check_choice, check_fraction, suggestion, warn
-from glmlinks.diagnostics import goodness, r_squared
+from glmlinks.diagnostics import goodness, r_squared, validation
+from glmlinks.diagnostics.performance import Performance
 from glmlinks.effects import doses, fitted_values
 from glmlinks.effects.absorbed import AbsorbedShifts
 from glmlinks.effects.predictor import Predictor
@@ -26,12 +28,14 @@ from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.separation import SeparationWarning
 from glmlinks.inference import classification, influence, limits, tables, tests
 from glmlinks.inference.choice import choose
-from glmlinks.inference.classification import Roc, Scored
+from glmlinks.inference.classification import Scored
 from glmlinks.inference.covariance import Covariance
 from glmlinks.inference.estimates import Estimates
 from glmlinks.inference.fitted import Inference
 from glmlinks.inference.hypotheses import HypothesisTest
+from glmlinks.inference.legend import Patterns, View
 from glmlinks.inference.panel_notes import short_panel_note
+from glmlinks.inference.ratios import Ratios
 from glmlinks.inference.summary import Summary
 from glmlinks.inference.wild import WildTest
 from glmlinks.numerics import Array
@@ -40,7 +44,7 @@ from glmlinks.storage import fits
 from glmlinks.storage.codec import Saved
 
 
-class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
+class Results(Reports, Performance, Saved, LikelihoodModelResults, stored_as="results"):
     """The results of any model's ``fit`` or ``fit_regularized``.
 
     Values are pandas objects, unless the model was built from NumPy arrays. A hypothesis is text
@@ -332,6 +336,10 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         xname: Sequence[str] | None = None,
         title: str | None = None,
         alpha: float = 0.05,
+        *,
+        keep: Patterns = None,
+        drop: Patterns = None,
+        digits: int | None = None,
     ) -> Summary:
         """The estimates, with what is needed to read them.
 
@@ -341,13 +349,16 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
             Other names for the outcome, the parameters and the table.
         alpha : float
             One minus the level of the intervals.
+        keep, drop, digits : optional
+            As in `glmlinks.table`.
 
         Returns
         -------
         Summary
             Print it, or call ``as_html()``, ``as_latex()`` or ``as_csv()``.
         """
-        return tables.summary(self.inference, title or self.model.title, yname, xname, alpha)
+        view = View(keep, drop, digits)
+        return tables.summary(self.inference, title or self.model.title, yname, xname, alpha, view)
 
     def summary2(
         self, title: str | None = None, alpha: float = 0.05, float_format: str = "%.4f"
@@ -363,47 +374,15 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         """
         return tables.Summary2(self.inference, title or self.model.title, alpha, float_format)
 
-    def odds_ratios(self, alpha: float = 0.05) -> Estimates:
-        """The exponentiated coefficients of a logit, without its intercept.
+    def coefficients(self) -> Estimates:
+        """The parameters as a table of estimates, which can be plotted and compared."""
+        return tables.of_parameters(self.inference)
 
-        Terms that share a variable with another are marked: their ratio is not that of a change
-        in the variable. `contrast` gives that, and gives odds ratios under any link.
-
-        Parameters
-        ----------
-        alpha : float
-            One minus the level of the intervals.
-
-        Returns
-        -------
-        Estimates
-        """
-        return tables.ratios(self.inference, "odds", alpha)
-
-    def risk_ratios(self, alpha: float = 0.05) -> Estimates:
-        """The exponentiated coefficients under the log link, without the intercept.
-
-        Parameters
-        ----------
-        alpha : float
-
-        Examples
-        --------
-        >>> import glmlinks as gl
-        >>> women = gl.datasets.load("contraception")
-        >>> model = gl.BinomialModel.from_formula("use ~ urban + livch", women, link="log")
-        >>> ratios = model.fit().risk_ratios()
-        """
-        return tables.ratios(self.inference, "risk", alpha)
-
-    def hazard_ratios(self, alpha: float = 0.05) -> Estimates:
-        """The exponentiated coefficients under the cloglog link, without the intercept.
-
-        Parameters
-        ----------
-        alpha : float
-        """
-        return tables.ratios(self.inference, "hazard", alpha)
+    @serial_blas
+    def _ratios(self, kind: str, alpha: float, per: Any, method: str | None) -> Estimates:
+        check_choice("method", method, ["wald", "profile", "percentile", None])
+        ratios = Ratios.of(self.fit.problem, kind, per, self._subject.facts())
+        return ratios.of_fit(self.inference, alpha, method)
 
     @serial_blas
     def effective_dose(
@@ -725,31 +704,43 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         values = {name: np.nan if name in undefined else getattr(self, name) for name in names}
         return r_squared.after(values, self.inference)
 
-    def pred_table(
-        self, threshold: float = 0.5, data: Any = None, *, outcome: str | None = None
-    ) -> Array:
-        """The confusion matrix: ``[i, j]`` counts those observed as i and predicted as j.
+    def validate(
+        self,
+        reps: int = 200,
+        seed: Any = None,
+        *,
+        outcome: str | None = None,
+        progress: bool = True,
+    ) -> validation.Validation:
+        """The AUC, Brier score and calibration that new data would give, by the bootstrap.
+
+        Each sample repeats the whole fit, with its penalty and the knots of its splines. Clusters
+        and groups are drawn whole.
 
         Parameters
         ----------
-        threshold : float
-            A success is predicted where its probability exceeds this. Weights count.
-        data : optional
-            Held-out data; for a model built from arrays, a pair ``(endog, exog)``.
+        reps : int
+        seed : int or numpy Generator, optional
         outcome : str, optional
             The one to judge, if the model has several.
-        """
-        return goodness.score_of(self.inference, outcome, data).confusion(threshold)
+        progress : bool
+            Whether a long run shows a progress bar.
 
-    def roc(self, data: Any = None, *, outcome: str | None = None) -> Roc:
-        """The ROC curve, with its area `Roc.auc` and the accuracy at every cutoff.
+        Returns
+        -------
+        Validation
 
-        Parameters
+        References
         ----------
-        data, outcome
-            As in `pred_table`.
+        Harrell, Lee and Mark (1996), Multivariable prognostic models, *Statistics in Medicine* 15.
+
+        Examples
+        --------
+        >>> import glmlinks as gl
+        >>> results = gl.logit("type ~ rcs(glu, 4) + bmi + age", gl.datasets.load("pima")).fit()
+        >>> shrinkage = results.validate(reps=50, seed=1).slope
         """
-        return Roc(goodness.score_of(self.inference, outcome, data))
+        return validation.validate(self.inference, outcome, reps, seed, progress)
 
     def hosmer_lemeshow(
         self, groups: int = 10, data: Any = None, *, outcome: str | None = None
@@ -801,21 +792,9 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
             1 for a success and 0 for a failure, or counts of successes. A row with a frequency
             weight appears that many times. What would not be observed is NaN.
         """
-        return self._by_outcome(*fitted_values.simulated(self.fit, np.random.default_rng(seed)))
-
-    def plot_calibration(
-        self, groups: int = 10, data: Any = None, *, outcome: str | None = None, ax: Any = None
-    ) -> Any:
-        """Plot observed shares against predicted ones, and return the figure.
-
-        Parameters
-        ----------
-        groups, data, outcome
-            As in `hosmer_lemeshow`.
-        ax : matplotlib Axes, optional
-        """
-        goodness.require_fitted_risks(self.inference)
-        return goodness.score_of(self.inference, outcome, data).plot_calibration(groups, ax)
+        rng = np.random.default_rng(seed)
+        drawn, index = fitted_values.simulated(self.fit, [self.fit.unbounded], rng)
+        return self._by_outcome({name: values[0] for name, values in drawn.items()}, index)
 
     def plot_binned_residuals(
         self,
@@ -855,7 +834,14 @@ class Results(Reports, Saved, LikelihoodModelResults, stored_as="results"):
         inference = self.inference
         region = functools.partial(limits.region, inference)
         delta, replicates = inference.delta_with_shape, inference.percentiles
-        return Subject(inference.dataset, self._predictor, delta, region, replicates)
+        return Subject(
+            inference.dataset,
+            self._predictor,
+            lambda which: delta,
+            lambda: operator.add(*tables.facts(inference)),
+            region,
+            replicates,
+        )
 
     def _predictor(self, which: Any, given: Any) -> Predictor:
         predictor, shape = fitted_values.predictor_of(self.fit, which, given), self.fit.shape

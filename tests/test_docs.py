@@ -75,7 +75,15 @@ def test_spam_has_the_test_errors_of_fits_that_converge():
 
 
 @pytest.mark.parametrize(
-    "name", ["quickstart", "separation", "linear_and_overdispersed", "hahn_soyer_applied"]
+    "name",
+    [
+        "quickstart",
+        "separation",
+        "linear_and_overdispersed",
+        "hahn_soyer_applied",
+        "labour_supply",
+        "diabetes_risk",
+    ],
 )
 def test_the_other_examples_run(name, capsys):
     run(name)

@@ -3,33 +3,42 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from glmlinks.bayes import criteria, diagnostics, evidence
+from glmlinks.bayes import criteria, diagnostics, evidence, export, predictive, sensitivity
 from glmlinks.bayes.criteria import spread_out
 from glmlinks.bayes.density import Density
 from glmlinks.bayes.priors import LogPrior, Prior, standard_scores
 from glmlinks.bayes.proposals import Modes
 from glmlinks.data.messages import check_choice, check_fraction
+from glmlinks.diagnostics.performance import Performance
 from glmlinks.effects.fitted_values import predictor_of
 from glmlinks.effects.predictor import Predictor
 from glmlinks.effects.queries import Subject
 from glmlinks.effects.reports import Reports
 from glmlinks.fitting.fit import Estimator
 from glmlinks.fitting.standardized import Standardized
+from glmlinks.inference import joint
 from glmlinks.inference import summary as tables
-from glmlinks.inference.fitted import remembered
+from glmlinks.inference.covariance import Covariance
+from glmlinks.inference.estimates import Estimates
+from glmlinks.inference.fitted import Inference, remembered
+from glmlinks.inference.legend import Facts, Legend, Patterns, View
+from glmlinks.inference.ratios import Ratios
 from glmlinks.inference.summary import Section, Summary
 from glmlinks.inference.tables import data_notes, parameter_rows
-from glmlinks.inference.uncertainty import LOG, Scale
+from glmlinks.inference.uncertainty import OverDraws
 from glmlinks.models.base import Model
+from glmlinks.models.mixed.draws import drawn_effects
 from glmlinks.models.mixed.family import Mixed
+from glmlinks.models.mixed.predictions import MixedPredictor
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
 from glmlinks.storage.codec import Saved
@@ -37,32 +46,12 @@ from glmlinks.storage.codec import Saved
 _REPORT_DRAWS = 4000
 
 
-@dataclass(frozen=True, eq=False)
-class OverDraws:
-    """Uncertainty as the spread of a quantity over the draws."""
-
-    params: Array
-    notes: list[str]
-    order = 0
-    statistic = ""
-    complete_df = None
-
-    @np.errstate(all="ignore")
-    def summarize(self, values: Array, jacobian: Array | None, scale: Scale, alpha: float) -> Array:
-        """The mean (of a ratio, the median), the sd and the equal-tailed interval; no test."""
-        draws = scale.back(values)
-        no_test = np.full((2, draws.shape[1]), np.nan)
-        ends = np.quantile(draws, [alpha / 2, 1 - alpha / 2], axis=0)
-        # A ratio need not have a posterior mean.
-        centre = np.median(draws, axis=0) if scale is LOG else draws.mean(axis=0)
-        return np.vstack([centre, draws.std(axis=0, ddof=1), no_test, ends]).T
-
-
-class Posterior(Reports, Saved, stored_as="posterior"):
+class Posterior(Reports, Performance, Saved, stored_as="posterior"):
     """Draws from a posterior, as `sample` returns them.
 
-    `predict`, `get_prediction`, `get_margeff` and `contrast` are those of a fit, with posterior
-    means, standard deviations and equal-tailed intervals from up to 4,000 of the draws.
+    Predictions, effects and ratios are those of a fit, with posterior means, standard deviations
+    and equal-tailed intervals from up to 4,000 of the draws. Their tables have those ``draws``.
+    ROC curves and calibration judge the posterior mean of each probability.
 
     Attributes
     ----------
@@ -118,16 +107,45 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         names = ["mean", "sd", "conf_low", "conf_high", "mcse", "ess_bulk", "ess_tail", "r_hat"]
         return pd.DataFrame(columns, self.model.param_names, names)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def coefficients(self) -> Estimates:
+        """The parameters as a table of estimates, which can be plotted and compared."""
+        note = "Posterior means, sds and equal-tailed intervals."
+        own = OverDraws(self.draws.to_numpy(), [note, *self._warnings])
+        return Estimates(
+            pd.DataFrame({"term": self.model.param_names, "contrast": ""}),
+            functools.partial(joint.summarized, own),
+            lambda: own.of(spread_out(own.params, _REPORT_DRAWS), None),
+            "Posterior means",
+            own.notes,
+            legend=Legend.of_parameters(self.model.problem, operator.add(*self._facts)),
+            statistic="",
+        )
+
+    def _ratios(self, kind: str, alpha: float, per: Any, method: str | None) -> Estimates:
+        if method is not None:
+            raise ValueError("A posterior's intervals are its quantiles. Leave out method=.")
+        ratios = Ratios.of(self.model.problem, kind, per, operator.add(*self._facts))
+        return ratios.of_draws(self._uncertainty, alpha)
+
+    def summary(
+        self,
+        alpha: float = 0.05,
+        *,
+        keep: Patterns = None,
+        drop: Patterns = None,
+        digits: int | None = None,
+    ) -> Summary:
         """The printable form of `summary_frame`, with the prior and the state of the chains.
 
         Parameters
         ----------
         alpha : float
             One minus the level of the intervals.
+        keep, drop, digits : optional
+            As in `glmlinks.table`.
         """
-        model, (chains, count), frame = self.model, self._loglikes.shape, self.summary_frame(alpha)
-        show = tables.row_format(frame["sd"])
+        model, frame = self.model, self.summary_frame(alpha)
+        show = tables.row_format(frame["sd"], digits)
         cells = [
             [
                 *show(row[1], row[:4]),
@@ -137,29 +155,125 @@ class Posterior(Reports, Saved, stored_as="posterior"):
             ]
             for row in frame.to_numpy()
         ]
-        left = [
-            *model.family.outcome_facts(model.spec),
-            *model.family.facts(),
-            ("Sampler", self.record["sampler"]),
-        ]
-        right = [
-            ("Observations", f"{self.nobs:,}"),
-            ("Chains", str(chains)),
-            ("Draws each", f"{count:,}"),
-        ]
-        right.append(("Converged", "yes" if self.converged else "NO"))
         header = ["", "mean", "sd", *tables.interval_header(alpha), "MC err", "ESS", "R-hat"]
-        notes = [] if self.converged else [self.failure_note]
-        notes += [
+        rows, omitted = parameter_rows(model.problem, cells, View(keep, drop))
+        notes = [
+            *omitted,
+            *self._warnings,
             self.record["prior"],
+            *sensitivity.notes(self._sensitivity),
             "ESS is the lesser of the bulk's and the tails'.",
             *data_notes(model.dataset),
         ]
-        sections = [
-            Section.of_facts(left, right),
-            Section(header, parameter_rows(model.problem, cells), "lrrrrrrr"),
-        ]
+        sections = [Section.of_facts(*self._facts), Section(header, rows, "lrrrrrrr")]
         return Summary(f"{model.title}: posterior", sections, notes)
+
+    @property
+    def _facts(self) -> tuple[Facts, Facts]:
+        family, (chains, count) = self.model.family, self._loglikes.shape
+        left = [*family.outcome_facts(self.model.spec), *family.facts()]
+        left.append(("Sampler", self.record["sampler"]))
+        left += [] if self.divergences is None else [("Divergences", f"{self.divergences:,}")]
+        right = [("Observations", f"{self.nobs:,}"), ("Chains", str(chains))]
+        right += [("Draws each", f"{count:,}"), ("Converged", "yes" if self.converged else "NO")]
+        return left, right
+
+    @property
+    def divergences(self) -> int | None:
+        """How many transitions of Hamiltonian Monte Carlo diverged; None for the other sampler."""
+        return int(self.record["diverged"].sum()) if "diverged" in self.record else None
+
+    @property
+    def divergence_notes(self) -> list[str]:
+        """What to say if there were any."""
+        if not self.divergences:
+            return []
+        return [
+            f"{self.divergences:,} of {self._loglikes.size:,} transitions diverged, so the draws "
+            "may miss a narrow part of the posterior. Use a tighter prior or a simpler model."
+        ]
+
+    @property
+    def _warnings(self) -> list[str]:
+        return ([] if self.converged else [self.failure_note]) + self.divergence_notes
+
+    def prior_sensitivity(self) -> pd.DataFrame:
+        """How far each parameter moves as the prior or the likelihood is raised to a power.
+
+        Returns
+        -------
+        DataFrame
+            From a ``prior`` of 0.05, the ``diagnosis`` is a prior-data conflict or a strong prior.
+
+        References
+        ----------
+        Kallioinen, Paananen, Buerkner and Vehtari (2024), Detecting and diagnosing prior and
+        likelihood sensitivity with power-scaling, *Statistics and Computing* 34.
+        """
+        return self._sensitivity.copy()
+
+    @functools.cached_property
+    def _sensitivity(self) -> pd.DataFrame:
+        logs = self._loglikes.ravel(), self._densities.ravel()
+        return sensitivity.table(self._parameters, self._flat, *logs)
+
+    @serial_blas
+    def simulate(self, seed: Any = None, *, draws: int | None = None) -> pd.DataFrame:
+        """Draw data sets from the posterior predictive distribution, at the predictors of the fit.
+
+        Parameters
+        ----------
+        seed : int or numpy Generator, optional
+        draws : int, optional
+            By default 1,000, or fewer for over 10,000 rows.
+
+        Returns
+        -------
+        DataFrame
+            A row for each draw, and a column for each row of the data; under its outcome, if there
+            are several. Values are as in a fit's ``simulate``. Random effects are drawn anew.
+
+        Examples
+        --------
+        >>> import glmlinks as gl
+        >>> posterior = gl.bayes.sample(gl.logit("type ~ glu", gl.datasets.load("pima")), seed=1)
+        >>> shares = posterior.simulate(seed=1).mean(axis=1)
+        """
+        return self._replicates(self._some(draws, self._flat), seed).frame()
+
+    @serial_blas
+    def plot_predictive(
+        self, by: Any = None, *, draws: int | None = None, seed: Any = 0, ax: Any = None
+    ) -> Any:
+        """Plot the data against the intervals of `simulate`, and return the figure.
+
+        Each outcome gets its shares in bins, and the distribution of its successes: in a group, in
+        a row of counts, or else in all rows.
+
+        Parameters
+        ----------
+        by : str or array, optional
+            The variable to bin by; by default the predicted probability.
+        draws, seed
+            As in `simulate`.
+        ax : list of matplotlib Axes, optional
+            Two for each outcome.
+        """
+        replicates = self._replicates(self._some(draws, self._flat), seed)
+        return predictive.plot(self.inference.fit, replicates, by, ax)
+
+    def _some(self, count: int | None, values: Array, chains: int = 1) -> Array:
+        """So many evenly spaced draws, or as many as are quick for these rows."""
+        if count is None:
+            count = int(np.clip(predictive.USUAL_CELLS / (chains * self.nobs), 25, 1000))
+        elif not isinstance(count, int | np.integer) or not 0 < count <= len(values):
+            raise ValueError(
+                f"draws must be a whole number from 1 to {len(values):,}, not {count!r}."
+            )
+        return values[:: max(len(values) // count, 1)][:count]
+
+    def _replicates(self, thetas: Array, seed: Any) -> predictive.Replicates:
+        return predictive.Replicates.of(self.inference.fit, self._unbounded(thetas), seed)
 
     @serial_blas
     def dic(self, focus: str = "marginal") -> criteria.Dic:
@@ -241,59 +355,82 @@ class Posterior(Reports, Saved, stored_as="posterior"):
         axes[-1, 1].set_xlabel("Draw")
         return axes[0, 0].figure
 
-    def to_arviz(self) -> Any:
-        """The draws and their log-densities for ArviZ, which is the extra ``glmlinks[arviz]``.
+    @serial_blas
+    def to_arviz(self, *, draws: int | None = None, seed: Any = 0) -> Any:
+        """The posterior for ArviZ, which is the extra ``glmlinks[arviz]``.
 
-        A parameter named "chain" or "draw" gets a trailing underscore, and a slash in a name
-        becomes the Unicode division slash.
+        With the rows of the fit, it also has the log-likelihood of each unit, predictive draws and
+        the observed data, for ``az.loo`` and predictive plots. A name that ArviZ keeps for itself
+        gets a trailing underscore, and a slash in a name becomes the Unicode division slash.
+
+        Parameters
+        ----------
+        draws : int, optional
+            How many of each chain get a log-likelihood and a predictive draw. By default 1,000, or
+            fewer for over 2,500 rows.
+        seed : int or numpy Generator, optional
         """
-        import arviz
-
-        shape, draws = self._loglikes.shape, dict[str, Array]()
-        for name, column in self.draws.items():
-            # ArviZ keeps two names for its dimensions, and reads a slash as a path.
-            key = str(name).replace("/", "\N{DIVISION SLASH}")
-            while key in ("chain", "draw", *draws):
-                key += "_"
-            draws[key] = column.to_numpy().reshape(shape)
-        groups: dict[str, Any] = {"posterior": draws, "sample_stats": {"lp": self._densities}}
-        return (
-            arviz.from_dict(**groups)
-            if arviz.__version__.startswith("0.")
-            else arviz.from_dict(groups)
-        )
+        shape, dims = self._loglikes.shape, dict[str, list[str]]()
+        columns = {name: column.to_numpy().reshape(shape) for name, column in self.draws.items()}
+        stats = {"lp": self._densities}
+        stats |= {"diverging": self.record["diverged"]} if "diverged" in self.record else {}
+        groups, kept = dict[str, Any](), self._some(draws, np.arange(shape[1]), shape[0])
+        if self.model.dataset.rows is not None:
+            thetas = self._thetas[:, kept]
+            replicates = self._replicates(thetas.reshape(-1, self.model.nparams), seed)
+            groups, dims = export.pointwise_groups(self._density, thetas, replicates)
+        groups |= {"posterior": export.named(columns), "sample_stats": stats}
+        return export.to_arviz(groups, dims, kept)
 
     def __repr__(self) -> str:
         return f"<Posterior of {repr(self.model)[1:-1]}; see summary()>"
 
     @property
     def _subject(self) -> Subject:
-        return Subject(self.model.dataset, self._predictor, self._uncertainty)
+        def uncertainty(which: Any) -> OverDraws:
+            return self._with_effects[0] if which == "conditional" else self._uncertainty
+
+        facts = functools.partial(operator.add, *self._facts)
+        return Subject(self.model.dataset, self._predictor, uncertainty, facts)
+
+    @functools.cached_property
+    def inference(self) -> Inference:  # type: ignore[override]
+        """The posterior mean, and some draws, as the checks of predictions take them."""
+        fit = Estimator().at(self.model.problem, self._parameters.theta(self.params))
+        return Inference(fit, Covariance(), draws=self._unbounded(self._some(None, self._flat)))
 
     def _predictor(self, which: Any = "mean", given: Any = None) -> Predictor:
-        if which == "conditional":
-            raise ValueError(
-                "A posterior's intercepts are integrated out, so it gives population averages. "
-                "For a group's own probabilities, use the fit's predict(which='conditional')."
-            )
-        return predictor_of(Estimator().at(self.model.problem, self._flat[0]), which, given)
+        predictor = predictor_of(self.inference.fit, which, given)
+        if isinstance(predictor, MixedPredictor) and which == "conditional":
+            return replace(predictor, drawn=self._with_effects[1])
+        return predictor
 
     @functools.cached_property
     def _uncertainty(self) -> OverDraws:
-        thetas = np.clip(spread_out(self._flat, _REPORT_DRAWS), *self._parameters.edges)
-        notes = [
-            f"Posterior means (of ratios, medians), sds and equal-tailed intervals, "
+        return self._over(spread_out(self._flat, _REPORT_DRAWS))
+
+    @functools.cached_property
+    @serial_blas
+    def _with_effects(self) -> tuple[OverDraws, list[Array]]:
+        """Some of the draws, each with a draw of the random effects."""
+        thetas = np.clip(self._some(None, self._flat), *self._parameters.edges)
+        rng = np.random.default_rng(self.record["seed"])
+        return self._over(thetas), drawn_effects(self.model.problem, thetas, rng)
+
+    def _over(self, thetas: Array) -> OverDraws:
+        note = (
+            "Posterior means (of ratios, medians), sds and equal-tailed intervals, "
             f"from {len(thetas):,} draws."
-        ]
-        return OverDraws(
-            thetas @ self._parameters.basis.T,
-            notes + ([] if self.converged else [self.failure_note]),
         )
+        return OverDraws(self._unbounded(thetas), [note, *self._warnings])
+
+    def _unbounded(self, thetas: Array) -> Array:
+        return np.clip(thetas, *self._parameters.edges) @ self._parameters.basis.T
 
     @functools.cached_property
     def _density(self) -> Density:
         default = self.record.get("default_prior")
-        if default is None and self.prior.coef is None:
+        if default is None and self.prior.of_all is None:
             # Format 1 did not store the default prior, which went by means and sds alone.
             default = standard_scores(self.model.problem, Standardized.of(self.model.problem))
         return Density(self.model.problem, LogPrior(self.prior, self.model.problem, default))

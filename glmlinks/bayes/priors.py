@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,10 +12,12 @@ import numpy as np
 from scipy import special
 from scipy.linalg import block_diag
 
+from glmlinks.data.messages import check_choice, suggestion
 from glmlinks.data.sample import Sample
 from glmlinks.fitting.parameters import ScalarBlock, by_label
 from glmlinks.fitting.problem import Problem
 from glmlinks.fitting.standardized import Standardized, observed
+from glmlinks.inference.legend import Legend
 from glmlinks.links import distribution_name
 from glmlinks.numerics import Array, student
 from glmlinks.numerics.linalg import stack_triangles, triangle
@@ -27,6 +30,13 @@ _COEFFICIENT_SD, _SIGMA_SCALE = 5.0, 2.5
 _SCALE_EQUATION_SD, _THETA_SCALE = 1.0, 1.5
 #: Beside a skewed column: how much wider an intercept's prior is, and the spreads that count.
 _SKEWED_INTERCEPT, _FARTHEST = 4.0, 7.0
+#: Each part of a prior: the range that it must cover, if that is fixed, and an example.
+_RANGES = {
+    "coef": ((-np.inf, np.inf), "norm(0, 5)"),
+    "precision": ((0, np.inf), "gamma(1)"),
+    "sigma": ((0, np.inf), "halfnorm(scale=2)"),
+    "rho": (None, "beta(2, 2, loc=-1, scale=2)"),
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,11 +49,16 @@ class Prior(Storable, stored_as="prior"):
 
     Parameters
     ----------
-    coef : frozen scipy.stats distribution, optional
+    coef : frozen scipy.stats distribution or dict, optional
         For each coefficient, in the data's own units. It must cover the real line. Its
         parameters may be arrays, with an entry for each coefficient, or Series labelled by them.
+        A dict gives some coefficients or terms a distribution each.
     precision : frozen scipy.stats distribution, optional
-        For ``1 / sigma**2`` of a random intercept.
+        For ``1 / sigma**2`` of a random effect.
+    sigma : frozen scipy.stats distribution or dict, optional
+        For the standard deviations of random effects, from 0 to inf. A dict goes by their names.
+    rho : frozen scipy.stats distribution or dict, optional
+        For correlations, over their whole range, such as ``stats.beta(2, 2, loc=-1, scale=2)``.
 
     Examples
     --------
@@ -51,33 +66,40 @@ class Prior(Storable, stored_as="prior"):
 
     >>> from scipy import stats
     >>> prior = Prior(coef=stats.norm(0, 50**0.5), precision=stats.gamma(0.05, scale=20))
+
+    What is known of one coefficient:
+
+    >>> prior = Prior(coef={"smoke": stats.norm(0.4, 0.2)}, sigma=stats.halfnorm(scale=2))
     """
 
     coef: Any = None
     precision: Any = None
+    sigma: Any = None
+    rho: Any = None
 
     def __post_init__(self) -> None:
-        for name, lowest, example in (
-            ("coef", -np.inf, "norm(0, 5)"),
-            ("precision", 0, "gamma(1)"),
-        ):
+        if self.sigma is not None and self.precision is not None:
+            raise ValueError("Give sigma or precision, not both.")
+        for name, (ends, example) in _RANGES.items():
             given = getattr(self, name)
-            if given is None:
-                continue
-            is_frozen = hasattr(given, "dist") and hasattr(given, "logpdf")
-            if (
-                not is_frozen
-                or np.any(given.support()[0] != lowest)
-                or np.any(given.support()[1] != np.inf)
-            ):
-                raise ValueError(
-                    f"{name} must be a frozen scipy distribution from {lowest} to inf, such as "
-                    f"scipy.stats.{example}."
-                )
+            is_named = isinstance(given, Mapping) and name != "precision"
+            for own in given.values() if is_named else [] if given is None else [given]:
+                is_frozen = hasattr(own, "dist") and hasattr(own, "logpdf")
+                if not is_frozen or (ends and not _has_support(own, ends)):
+                    span = " from {} to {}".format(*ends) if ends else ""
+                    raise ValueError(
+                        f"{name} must be a frozen scipy distribution{span}, such as "
+                        f"scipy.stats.{example}."
+                    )
+
+    @property
+    def of_all(self) -> Any:
+        """The one distribution of all coefficients; None if some keep the default."""
+        return None if isinstance(self.coef, Mapping) else self.coef
 
     def aligned(self, names: Sequence[str]) -> Prior:
         """The same prior with its labelled parameters in the order of the coefficients' `names`."""
-        if self.coef is None:
+        if self.of_all is None:
             return self
 
         def align(values: Any) -> Any:
@@ -88,13 +110,76 @@ class Prior(Storable, stored_as="prior"):
 
     def stored_state(self) -> dict[str, Any]:
         """See `Storable`."""
-        return {"coef": self.coef, "precision": self.precision}
+        return {name: getattr(self, name) for name in _RANGES}
 
     def __repr__(self) -> str:
-        given = (
-            f"{k}={distribution_name(v)}" for k, v in self.stored_state().items() if v is not None
-        )
+        def shown(given: Any) -> str:
+            if isinstance(given, Mapping):
+                return "{" + ", ".join(f"{k!r}: {shown(v)}" for k, v in given.items()) + "}"
+            return distribution_name(given)
+
+        given = (f"{k}={shown(v)}" for k, v in self.stored_state().items() if v is not None)
         return f"Prior({', '.join(given)})"
+
+
+def _has_support(distribution: Any, ends: Any) -> bool:
+    return all(np.allclose(a, b) for a, b in zip(distribution.support(), ends, strict=True))
+
+
+def _by_position(prior: Prior, problem: Problem) -> dict[int, Any]:
+    """The distribution of each parameter that has one of its own."""
+    parameters, found = problem.parameters, dict[int, Any]()
+    rows = Legend.of_parameters(problem, []).rows[: parameters.coefficients]
+    # A coefficient's own name wins over that of its term.
+    given = prior.coef if isinstance(prior.coef, Mapping) else {}
+    for name in sorted(given, key=lambda name: name in parameters.names):
+        own = [i for i, r in enumerate(rows) if name in (r.name, r.term, f"{r.heading}~{r.term}")]
+        if not own:
+            known = suggestion(name, (row.name for row in rows))
+            raise ValueError(f"The prior names {name!r}, which is no coefficient or term. {known}")
+        found |= dict.fromkeys(own, given[name])
+    for kind in ("sigma", "rho"):
+        if (given := getattr(prior, kind)) is None:
+            continue
+        places = {
+            scalar.name: i
+            for i, scalar in parameters.scalars.items()
+            if (scalar.is_spread if kind == "sigma" else scalar.name.startswith("rho"))
+        }
+        if not places:
+            raise ValueError(f"The prior has {kind}=, but the model has no such parameter.")
+        for name, own in (
+            given if isinstance(given, Mapping) else dict.fromkeys(places, given)
+        ).items():
+            check_choice(f"A name in the prior's {kind}", name, places)
+            ends = parameters.scalars[places[name]].transform.natural(np.array([-np.inf, np.inf]))
+            if not _has_support(own, ends):
+                raise ValueError(f"The prior of {name} must reach from {ends[0]:g} to {ends[1]:g}.")
+            found[places[name]] = own
+    for block in (block for block in parameters.blocks if block.log_valid_share):
+        if any(
+            i in found and not parameters.scalars[i].is_spread for i in parameters.positions(block)
+        ):
+            raise ValueError(
+                "The correlations of three or more variables constrain each other, so they have no "
+                "priors of their own. Leave out rho=."
+            )
+    return found
+
+
+def _given_the_named(scores: list[Array], named: list[int], problem: Problem) -> list[Array]:
+    """Default `standard_scores` with the `named` coefficients themselves in place of their own.
+
+    The other slopes keep their default given the named ones, whatever the order of the columns.
+    """
+    (matrix, shift), basis = (part.copy() for part in scores), problem.parameters.basis
+    is_slope = np.concatenate([eq.design.constant == 0 for eq in problem.spec.equations])
+    slopes = np.array(sorted(np.flatnonzero(is_slope), key=lambda i: i in named), dtype=int)
+    in_coefficients = np.linalg.solve(basis.T, matrix.T).T
+    rotation = np.linalg.qr(in_coefficients[np.ix_(slopes, slopes)])[0].T
+    matrix[slopes], shift[slopes] = rotation @ matrix[slopes], rotation @ shift[slopes]
+    matrix[named], shift[named] = basis[named], 0.0
+    return [matrix, shift]
 
 
 class LogPrior:
@@ -114,11 +199,16 @@ class LogPrior:
         )
         self.count, self.width = problem.parameters.coefficients, problem.family.links[0].width
         self.matrix, self.shift = problem.parameters.basis.copy(), np.zeros(problem.parameters.size)
-        self.default = []
-        if prior.coef is None:
-            self.default = default or standard_scores(
-                problem, Standardized.of(problem, by_bulk=True)
-            )
+        self.default, self.names = [], problem.parameters.names
+        self.own = _by_position(prior, problem)
+        self.named = {i: own for i, own in self.own.items() if i < self.count}
+        if prior.of_all is None:
+            if not default:
+                default = standard_scores(problem, Standardized.of(problem, by_bulk=True))
+                default = (
+                    _given_the_named(default, [*self.named], problem) if self.named else default
+                )
+            self.default = default
             self.matrix[: self.count], self.shift[: self.count] = self.default
         elif np.size(prior.coef.median()) not in (1, self.count):
             raise ValueError(
@@ -127,8 +217,14 @@ class LogPrior:
         self.constant = np.linalg.slogdet(self.matrix)[1]
         self.constant -= sum(block.log_valid_share for block in self.blocks)
         self.steps = np.full(problem.parameters.size, 1e-4)
-        if prior.coef is not None:
-            self.steps[: self.count] *= prior.coef.ppf(0.75) - prior.coef.ppf(0.25)
+        for where, own in self._coefficient_priors:
+            self.steps[where] *= own.ppf(0.75) - own.ppf(0.25)
+
+    @functools.cached_property
+    def _coefficient_priors(self) -> list[tuple[Any, Any]]:
+        """The user's distributions, each with the coefficients that it is for."""
+        whole = self.prior.of_all
+        return list(self.named.items()) if whole is None else [(slice(self.count), whole)]
 
     @np.errstate(all="ignore")
     def __call__(self, theta: Array, order: int) -> Evaluation:
@@ -150,38 +246,43 @@ class LogPrior:
     @property
     def is_concave(self) -> bool:
         """Whether it is known to be, in the coefficients."""
-        return self.prior.coef is None or self.prior.coef.dist.name == "norm"
+        return all(own.dist.name == "norm" for _, own in self._coefficient_priors)
 
     def describe(self) -> str:
         """The prior in words."""
-        text = (
-            f"each coefficient {distribution_name(self.prior.coef)}"
-            if self.prior.coef is not None
-            else f"normal with sd {_COEFFICIENT_SD * self.width:.3g} for the index at the "
-            "means, and for each slope times its column's range (if it has two values) or two "
-            "sd, made wider for correlated or skewed columns"
-        )
-        return (
-            "; ".join(
-                [
-                    f"Prior: {text}",
-                    *dict.fromkeys(self._describe(b, s) for b in self.blocks for s in b.scalars),
-                ]
+        parts = [f"{self.names[i]} {distribution_name(own)}" for i, own in self.named.items()]
+        if self.prior.of_all is not None:
+            parts.append(f"each coefficient {distribution_name(self.prior.coef)}")
+        elif len(self.named) < self.count:
+            parts.append(
+                f"{'otherwise ' if parts else ''}normal with sd {_COEFFICIENT_SD * self.width:.3g} "
+                "for the index at the means, and for each slope times its column's range (if it "
+                "has two values) or two sd, made wider for correlated or skewed columns"
             )
-            + "."
-        )
+        blocks = (block for block in self.blocks for _ in block.scalars)
+        for (i, scalar), block in zip(self.scalars.items(), blocks, strict=True):
+            own = self.own.get(i)
+            parts.append(
+                f"{scalar.name} {distribution_name(own)}" if own else self._describe(block, scalar)
+            )
+        return f"Prior: {'; '.join(dict.fromkeys(parts))}."
 
     def _densities(self, z: Array) -> Array:
-        logs, coefficients = np.empty_like(z), z[..., : self.count]
-        coef = self.prior.coef
-        logs[..., : self.count] = (
-            student.log_density(coefficients, np.inf) if coef is None else coef.logpdf(coefficients)
-        )
+        logs = student.log_density(z, np.inf)
+        for where, own in self._coefficient_priors:
+            logs[..., where] = own.logpdf(z[..., where])
         for i, scalar in self.scalars.items():
-            logs[..., i] = self._scalar_density(scalar, z[..., i])
+            logs[..., i] = self._scalar_density(scalar, z[..., i], self.own.get(i))
         return logs
 
-    def _scalar_density(self, scalar: Scalar, u: Array) -> Array:
+    def _scalar_density(self, scalar: Scalar, u: Array, own: Any) -> Array:
+        if own is not None:
+            inside = np.clip(u, *scalar.edges)  # beyond, a correlation would round to 1
+            return (
+                own.logpdf(scalar.transform.natural(inside))
+                + scalar.transform.log_slope(inside)
+                - np.abs(u - inside)
+            )
         if scalar.is_spread and self.prior.precision is not None:
             log_sd = scalar.transform.log_slope(u)
             return self.prior.precision.logpdf(np.exp(-2 * log_sd)) + math.log(2) - 2 * log_sd

@@ -10,6 +10,9 @@ from glmlinks.bayes.density import Density
 from glmlinks.bayes.proposals import Modes, efficiency
 from glmlinks.numerics import Array
 
+#: A path whose energy is off by this much has diverged, as in Stan.
+_DIVERGENT = 1000
+
 
 class Draws(NamedTuple):
     """Arrays whose first two axes are chains and draws."""
@@ -17,6 +20,7 @@ class Draws(NamedTuple):
     thetas: Array
     loglikes: Array
     densities: Array
+    diverged: Array
 
     def extended(self, more: Draws) -> Draws:
         """These draws and then `more`."""
@@ -76,7 +80,7 @@ class Independence:
         picks = np.array(list(map(_accepted, proposals[3].tolist(), bars.tolist())))[:, -count:]
         kept = [x[np.arange(chains)[:, None], picks] for x in proposals]
         self.state = [x[:, -1:] for x in kept]  # type: ignore[assignment]
-        return Draws(*kept[:3])
+        return Draws(kept[0], kept[1], kept[2], np.zeros((chains, count), dtype=bool))
 
     def restart(self) -> None:
         """Forget the chains, and fit the mixture to the last run's proposals.
@@ -137,7 +141,7 @@ class Hamiltonian:
         steps = []
         for _ in range(count):
             self._move()
-            steps.append((self.theta, self.here[0], self.here[1]))
+            steps.append((self.theta, self.here[0], self.here[1], self._diverged))
         return Draws(*(np.stack(parts, axis=1) for parts in zip(*steps, strict=True)))
 
     def _tune(self, count: int) -> Array:
@@ -162,17 +166,19 @@ class Hamiltonian:
         step = scale * rng.uniform(0.7, 1.0, (chains, 1))
         first = rng.standard_normal(self.theta.shape)
         theta, there, momentum, valid = self.theta, self.here, first, np.ones(chains, dtype=bool)
+        level = self.here[1] - np.sum(first**2, axis=1) / 2
+        self._diverged = np.zeros(chains, dtype=bool)
         for _ in range(leaps):
             momentum = momentum + step / 2 * (there[2] @ self.factor)
             theta = np.where(valid[:, None], theta + step * (momentum @ self.factor.T), self.theta)
             there = self._evaluate(theta)
             momentum = momentum + step / 2 * (there[2] @ self.factor)
-            valid &= np.isfinite(there[1]) & np.isfinite(momentum).all(axis=1)
+            gain = there[1] - np.sum(momentum**2, axis=1) / 2 - level
+            # A step out of the parameters' range is only a rejection.
+            self._diverged |= valid & np.isfinite(there[1]) & ~(gain > -_DIVERGENT)
+            valid &= np.isfinite(gain) & ~self._diverged
             if not valid.any():
                 break
-        gain = (
-            there[1] - self.here[1] + (np.sum(first**2, axis=1) - np.sum(momentum**2, axis=1)) / 2
-        )
         chance = np.where(valid, np.exp(np.minimum(gain, 0)), 0.0)
         moves = rng.random(chains) < chance
         self.theta = np.where(moves[:, None], theta, self.theta)

@@ -65,7 +65,7 @@ def sample(
     Warns
     -----
     ConvergenceWarning
-        If the draws are not good at the cap.
+        If the draws are not good at the cap, or Hamiltonian Monte Carlo had divergences.
 
     Examples
     --------
@@ -104,9 +104,13 @@ def sample(
     record |= {"prior": log_prior.describe(), "default_prior": log_prior.default}
     if len(modes.shares) > 1:
         record["modes"] = [modes.shares, modes.centres, modes.covariances]
+    if isinstance(sampler, Hamiltonian):
+        record["diverged"] = found.diverged
     posterior = Posterior(model, prior, found.thetas, found.loglikes, found.densities, record)
     if not converged:
         warn(posterior.failure_note, ConvergenceWarning)
+    for note in posterior.divergence_notes:
+        warn(note, ConvergenceWarning)
     return posterior
 
 

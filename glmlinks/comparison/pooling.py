@@ -11,7 +11,8 @@ import pandas as pd
 from scipy import special
 
 from glmlinks.inference.estimates import Estimates
-from glmlinks.inference.uncertainty import COLUMNS
+from glmlinks.inference.legend import Legend
+from glmlinks.inference.uncertainty import COLUMNS, DeltaMethod
 from glmlinks.numerics import Array
 from glmlinks.results import Results
 
@@ -122,7 +123,11 @@ def _of_fits(fits: Sequence[Results]) -> Estimates:
         return np.column_stack([points[0], error, *pooled.tests(parameters.nulls), *points[1:]])
 
     labels = pd.DataFrame({"term": parameters.names, "contrast": ""})
-    return _table(labels, numbers, first.title, [], 0.0, pooled, len(fits))
+    tables = [fit.coefficients() for fit in fits]
+    spread = functools.partial(_spread, tables, np.array(values), np.array(errors), pooled)
+    return _table(
+        labels, numbers, spread, tables[0].legend, first.title, [], 0.0, pooled, len(fits)
+    )
 
 
 @np.errstate(all="ignore")
@@ -147,9 +152,28 @@ def _of_tables(tables: Sequence[Estimates]) -> Estimates:
     pooled = _Pooled.of(values, errors, min(table.complete_df or 0 for table in tables))
     is_probability = first.null is None and not (np.abs(frames[..., 4:] - 0.5) > 0.5).any()
     numbers = functools.partial(_table_numbers, pooled, is_ratio, is_probability)
-    return _table(
-        first.labels, numbers, first.title, first.notes[:1], first.null, pooled, len(tables)
-    )
+    spread = functools.partial(_spread, tables, values, errors, pooled)
+    described = first.legend, first.title, first.notes[:1], first.null
+    return _table(first.labels, numbers, spread, *described, pooled, len(tables))
+
+
+@np.errstate(all="ignore")
+def _spread(
+    tables: Sequence[Estimates], values: Array, errors: Array, pooled: _Pooled
+) -> DeltaMethod:
+    """Rubin's total covariance. Tests between rows get the least of their degrees of freedom."""
+    count, names = len(tables), tables[0].params.index
+    roots = [(values - pooled.mean).T * np.sqrt((1 + 1 / count) / (count - 1))]
+    for table, own in zip(tables, errors, strict=True):
+        order = (
+            slice(None)
+            if table.params.index.equals(names)
+            else table.params.index.get_indexer(names)
+        )
+        root = table.joint.root[order]
+        roots.append(root * (own / np.linalg.norm(root, axis=1) / np.sqrt(count))[:, None])
+    df = float(np.fmin.reduce(pooled.df))
+    return DeltaMethod(pooled.mean, np.hstack(roots), df, [f"Rubin's rules, with {df:.1f} df."])
 
 
 @np.errstate(all="ignore")
@@ -165,6 +189,8 @@ def _table_numbers(pooled: _Pooled, is_ratio: bool, is_probability: bool, alpha:
 def _table(
     labels: pd.DataFrame,
     numbers: Callable[[float], Array],
+    spread: Callable[[], DeltaMethod],
+    legend: Legend,
     title: str,
     notes: list[str],
     null: float | None,
@@ -179,8 +205,10 @@ def _table(
     return Estimates(
         labels,
         numbers,
+        spread,
         f"{title}, pooled",
         [*notes, own],
+        legend=legend._replace(facts=[*legend.facts, ("Imputations", str(count))]),
         statistic="t",
         null=null,
         further=further,

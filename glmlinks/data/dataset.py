@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,8 @@ from glmlinks.numerics import Array
 from glmlinks.numerics.hashing import row_keys
 
 T = TypeVar("T")
+#: Calls that make the span of a term depend on the rows.
+_LEARNED = re.compile(r"\b(bs|ns|rcs|cr|cc|\w*(mean|median|quantile|percentile))\(")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +45,7 @@ class Dataset:
     table : Table or None
         The user's data, for columns named later. A restored dataset has only its index.
     rebuild : callable, optional
-        Gives the dataset again from the "cluster" option and records that have its labels.
+        Gives the dataset again from other records, and any "cluster" option that they have.
     remembered : dict
         The results of `per_dataset` functions. A copy made by `replace` starts without any.
     """
@@ -165,6 +168,19 @@ class Dataset:
                 "Some cluster labels are missing. Drop those rows and build the model again."
             )
         return self.rebuild(cluster, self.clustered_records(cluster))
+
+    def with_knots_from(self, weights: Array) -> Dataset:
+        """The same rows, with the knots and cut points that a resample of them would give."""
+        if not any(f.expression.code and _LEARNED.search(f.name) for f in self.spec.factors):
+            return self
+        if self.rebuild is None or self.records is None:
+            raise ValueError("A loaded fit cannot place its knots again. Build the model afresh.")
+        counts = np.ceil(weights * self.records.options.get("freq_weights", 1.0) - 1e-9)
+        options = {**self.records.options, "freq_weights": counts}
+        drawn = replace(self.records, options=options, evaluated={}).keep(counts > 0, "")
+        spec = self.rebuild(None, drawn).spec
+        whole = replace(self.records, evaluated={})
+        return replace(self, spec=spec, rows=replace(spec.sample(whole), labels=self.sample.labels))
 
     def clustered_records(self, cluster: Any) -> Records:
         """The records with the cluster labels among their options."""

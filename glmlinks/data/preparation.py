@@ -25,6 +25,7 @@ from glmlinks.data.observation import Observation
 from glmlinks.data.random_terms import RandomEffects, learn_random
 from glmlinks.data.reading.borrowing import loans_of, secured, with_column
 from glmlinks.data.reading.columns import is_number, label_columns, labels, tidy
+from glmlinks.data.reading.conditions import is_condition, names_in
 from glmlinks.data.reading.records import Records, describe_dropped, label_key
 from glmlinks.data.response import Outcome, learn_outcome, learn_share
 from glmlinks.data.rows import read_rows, required_variables, variables_of
@@ -240,8 +241,12 @@ def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records
     optional |= set(design_options(options))
     selection = {name: options[name] for name in ("subset", "missing") if name in options}
     read = functools.partial(read_rows, expressions, source.vectors, rowwise, optional, **selection)
-    named = rowwise | {"subset": options["subset"]} if "subset" in options else rowwise
-    records = source.table.read(read, variables_of(expressions), named)
+    named, variables = dict(rowwise), variables_of(expressions)
+    if is_condition(subset := options.get("subset"), source.table):
+        variables += names_in(str(subset), source.table)
+    elif subset is not None:
+        named["subset"] = subset
+    records = source.table.read(read, variables, named)
     records = records.map(require_design) if design_options(options) else records
     return secured(records, source.views) if isinstance(records, Records) else records
 
@@ -324,6 +329,8 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
     def rebuild(cluster: Any, labelled: Records) -> Dataset:
         for expression in spec.expressions:
             expression.require_unchanged()
+        if cluster is None:
+            return _learn(source, layout, options, labelled)
         kept = labelled.map(functools.partial(_with_cluster_label, missing))
         return _learn(source, layout, {**options, "cluster": cluster}, kept)
 

@@ -15,9 +15,11 @@ from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import check_choice, listing
 from glmlinks.effects.fitted_values import scored
 from glmlinks.fitting.fit import Fit
-from glmlinks.inference.classification import Roc, Scored
+from glmlinks.inference.calibration import Calibration
+from glmlinks.inference.classification import Scored
 from glmlinks.inference.fitted import Inference, remembered
 from glmlinks.inference.hypotheses import HypothesisTest
+from glmlinks.inference.roc import Roc
 from glmlinks.numerics import Array
 
 
@@ -63,11 +65,9 @@ def _own_scores(inference: Inference) -> list[Scored]:
 
 def _with_units(inference: Inference, dataset: Dataset) -> list[Scored]:
     """The scores, with the independent units if those are not single trials."""
-    covariance, sample, found = (
-        inference.covariance,
-        dataset.sample,
-        scored(inference.fit, dataset.sample),
-    )
+    covariance, sample = inference.covariance, dataset.sample
+    found = scored(inference.fit, sample, inference.draws)
+    found = [replace(own, index=dataset.index) for own in found]
     label, column = "groups", dataset.spec.option_columns.get("groups")
     if (own_column := covariance.unit_column(inference.dataset)) is not None:
         label, column = "cluster", own_column
@@ -157,7 +157,7 @@ def plot_all(outcomes: list[Scored]) -> Any:
         curve = Roc(own)
         curve.plot(row[0])
         curve.plot_accuracy(row[1])
-        own.plot_calibration(10, row[2])
+        Calibration(own, True).plot(row[2])
         own.plot_residuals(None, row[3])
         for axis in row if len(outcomes) > 1 else ():
             axis.set_title(f"{axis.get_title()}: {plots.text(own.name)}")

@@ -24,8 +24,6 @@ from glmlinks.effects.steps import Step, Steps, is_ordered, is_time
 from glmlinks.numerics import Array
 
 _TESTS_FOR_MISSING = re.compile(r"\b(isna|isnull|notna|notnull|isnan)\(")
-#: The start of ``C(Q('name'))`` or ``C(Q('name'), ...)``.
-_DECLARED_COLUMN = re.compile(r"""(C|factor)\(Q\((['"])((?!\2).)*\2\)[,)]""")
 _MOST_HIDDEN_JUMPS = 20
 
 
@@ -123,7 +121,7 @@ class Catalogue:
         """Whether a column enters only by its levels, or by the ranges that comparisons make."""
         factors = self._factors(name)
         return (
-            any(map(is_its_column, factors))
+            any(factor.is_its_column for factor in factors)
             or all(factor.levels is not None for factor in factors)
             or all(factor.is_flat and factor.variables == (name,) for factor in factors)
         )
@@ -147,7 +145,7 @@ class Catalogue:
         offsets = [i for i in range(len(self.spec.equations)) if self.spec.offset_column(i) == name]
         equations = frozenset([*(use.equation for use in uses), *offsets])
         column = Variable(Expression.of_column(name), equations)
-        if direct := [use for use in uses if is_its_column(use.factor)]:
+        if direct := [use for use in uses if use.factor.is_its_column]:
             yield replace(column, levels=_base_first(direct))
             return
         steps = self._steps(name)
@@ -292,12 +290,6 @@ def _unlocated(column: Variable, reason: str) -> Variable:
     """A column with a row of NaN for jumps that cannot be listed, and a note that says why."""
     note = f"{column.name} {reason}, so that row is NaN. Compare chosen values with contrast()."
     return replace(column, jumps=(*column.jumps, Jump("jumps")), notes=(*column.notes, note))
-
-
-def is_its_column(factor: Factor) -> bool:
-    """Whether a factor's levels are the values of a column, as those of ``C(stage)`` are."""
-    code = factor.expression.code
-    return factor.levels is not None and (not code or bool(_DECLARED_COLUMN.match(code)))
 
 
 def _base_first(uses: list[_Use]) -> tuple[Any, ...]:

@@ -13,10 +13,10 @@ import numpy as np
 from scipy import optimize
 
 from glmlinks.effects import quantities as q
-from glmlinks.effects.queries import Query
+from glmlinks.effects.queries import Numbers, Query
 from glmlinks.effects.scenarios import Rows
 from glmlinks.inference.estimates import Estimates
-from glmlinks.inference.uncertainty import DeltaMethod, critical_value
+from glmlinks.inference.uncertainty import DeltaMethod, Scale, critical_value
 from glmlinks.numerics import Array
 
 #: From a value of the variable to the index's distance from its goal, and that index's error.
@@ -37,12 +37,15 @@ def table(query: Query, name: str, shares: Sequence[float], delta: DeltaMethod) 
     inside = np.array(query.variables.grid(variable, 25), dtype=float)
     grid, risks = _grid(inside), q.Risks(query.targets, unbounded=True)
 
+    def at(rows: Rows, dose: float) -> tuple[Array, Array, list[Scale]]:
+        row = rows.set({variable.name: np.array([dose])})
+        return q.in_one_row(query.predictor, row, risks, delta.params)
+
     @np.errstate(all="ignore")
     def numbers(rows: Rows, alpha: float) -> Array:
         @functools.cache
         def index(dose: float) -> tuple[float, float, Callable[[Array], Array]]:
-            row = rows.set({variable.name: np.array([dose])})
-            values, jacobian, (scale,) = q.in_one_row(query.predictor, row, risks, delta.params)
+            values, jacobian, (scale,) = at(rows, dose)
             return values[0], delta.spread(values, jacobian)[0], scale.back
 
         def row(share: float) -> list[float]:
@@ -55,12 +58,22 @@ def table(query: Query, name: str, shares: Sequence[float], delta: DeltaMethod) 
         critical = critical_value(alpha, delta.df)
         return np.array(list(map(row, shares)))
 
+    @np.errstate(all="ignore")
+    def measure(rows: Rows) -> tuple[Array, Array]:
+        """A dose moves against its index, if that rises. Only the direction is needed."""
+        doses, errors = numbers(rows, 0.05)[:, :2].T
+        jacobian = np.full((len(doses), len(delta.params)), np.nan)
+        for i in np.flatnonzero(np.isfinite(errors)):
+            here, beyond = (at(rows, doses[i] + 1e-4 * step) for step in (0, errors[i]))
+            jacobian[i] = here[1][0] * np.sign(here[0] - beyond[0])
+        return doses, jacobian
+
     query.notes.append(
         "Limits are Fieller's, and errors the delta method's. A limit is the end of the range if "
         "the data do not rule out a flat curve; a dose is NaN if the curve never reaches p."
     )
     labels = [q.Label(query.targets[0], variable.name, f"p = {share:g}") for share in shares]
-    return query.table(labels, numbers, "Effective doses", None)
+    return query.table(labels, Numbers(numbers, measure), "Effective doses", None)
 
 
 def _grid(inside: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glmlinks.data.formula.design import Part
+from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.factors import Factor
 from glmlinks.data.specification import keep_columns
 from glmlinks.effects import subterms
@@ -196,7 +197,7 @@ class Evaluator:
     def _offset(self, equation: int, rows: Rows) -> Array | None:
         column = self.predictor.spec.offset_column(equation)
         if column in rows.fixed:
-            return rows.fixed[column]
+            return rows.value(Expression.of_column(str(column)))
         return None if column is None else rows.quantity(lambda block: block.offset(equation))
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
+from glmlinks.data.dataset import Dataset
 from glmlinks.data.sample import Sample
 from glmlinks.effects.absorbed import AbsorbedShifts
 from glmlinks.effects.bounded import BoundedPredictor
@@ -42,14 +45,16 @@ def predictor_of(fit: Fit, which: Any = "mean", given: Any = None) -> Predictor:
     return family.predictor(plain, fit, which, given) if isinstance(family, HasPredictor) else plain
 
 
-def scored(fit: Fit, sample: Sample) -> list[Scored]:
-    """Each observed outcome of a sample beside its predictions."""
+def scored(fit: Fit, sample: Sample, draws: Array | None = None) -> list[Scored]:
+    """Each observed outcome of a sample beside its predictions, or their means over `draws`."""
     family, predictor, scores = fit.problem.family, predictor_of(fit), []
     frequency, sampling = (1.0 if w is None else w for w in (sample.frequency, sample.sampling))
     for j, (name, which, given) in enumerate(family.observed_events(fit.problem.spec)):
         (target,) = predictor.targets(which, given)
         raw = Risks([replace(target, is_log=False)])
-        (values,) = by_row(predictor, Rows(sample, {}), raw, fit.unbounded, 0, lambda v, *_: v)
+        params = fit.unbounded if draws is None else draws
+        mean = functools.partial(_mean_of_draws, target.is_log)
+        (values,) = by_row(predictor, Rows(sample, {}), raw, params, 0, mean)
         values = np.clip(values, 0, 1) if target.is_bounded else values  # held-out rows are scored
         chances = (np.exp(values), -np.expm1(values)) if target.is_log else (values, 1 - values)
         inflation = family.variance_inflation(sample.trials(j), fit.scalars)
@@ -58,14 +63,30 @@ def scored(fit: Fit, sample: Sample) -> list[Scored]:
     return scores
 
 
+def _mean_of_draws(is_log: bool, values: Array, *unused: Any) -> Array:
+    if values.ndim == 1:
+        return values
+    return np.log(np.exp(values).mean(axis=0)) if is_log else values.mean(axis=0)
+
+
 @np.errstate(all="ignore")
-def simulated(fit: Fit, rng: np.random.Generator) -> tuple[dict[str, Array], pd.Index]:
-    """New outcomes as they would be observed, and the labels of their rows."""
-    sample, index = fit.problem.dataset.sample, fit.problem.dataset.index
-    if sample.frequency is not None:
-        rows = np.repeat(np.arange(sample.size), sample.frequency.astype(int))
-        sample, index = replace(sample.take(rows), frequency=None), index[rows]
-    predictor = predictor_of(fit)
-    indices = Evaluator(predictor, fit.unbounded).indices(Rows(sample, {}), 0)
-    drawn = fit.problem.family.as_observed(predictor.simulate(indices, rng), fit.problem.spec)
-    return {name: v if np.isnan(v).any() else v.astype(int) for name, v in drawn.items()}, index
+def simulated(
+    fit: Fit, draws: Iterable[Array], rng: np.random.Generator
+) -> tuple[dict[str, Array], pd.Index]:
+    """New outcomes as they would be observed, for each draw; and the labels of their rows."""
+    sample, index = one_row_each(fit.problem.dataset)
+    predictor, rows, found = predictor_of(fit), Rows(sample, {}), []
+    for params in draws:
+        drawn = predictor.simulate(Evaluator(predictor, params).indices(rows, 0), rng)
+        found.append(fit.problem.family.as_observed(drawn, fit.problem.spec))
+    stacks = {name: np.array([own[name] for own in found]) for name in found[0]}
+    return {name: v if np.isnan(v).any() else v.astype(int) for name, v in stacks.items()}, index
+
+
+def one_row_each(dataset: Dataset) -> tuple[Sample, pd.Index]:
+    """The sample and its labels, with each row as often as its frequency."""
+    sample, index = dataset.sample, dataset.index
+    if sample.frequency is None:
+        return sample, index
+    rows = np.repeat(np.arange(sample.size), sample.frequency.astype(int))
+    return replace(sample.take(rows), frequency=None), index[rows]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import check_choice, plain
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification
+from glmlinks.effects import per_row
 from glmlinks.effects import quantities as q
 from glmlinks.effects.catalogue import Variable
 from glmlinks.effects.predictor import Predictor, Target
@@ -22,13 +23,12 @@ from glmlinks.effects.scenarios import Rows, TypicalRow, constant_column
 from glmlinks.effects.selection import Coverage, coverage, successes_of, with_selected_base
 from glmlinks.effects.variables import Variables, settings
 from glmlinks.inference.estimates import Estimates
+from glmlinks.inference.legend import Facts, Legend, Row
 from glmlinks.inference.region import Region
 from glmlinks.inference.uncertainty import COLUMNS, Scale, Uncertainty
 from glmlinks.numerics import Array
 from glmlinks.numerics.levels import is_nested
 
-#: The columns of a table for one cell's rows, at a level alpha.
-Numbers = Callable[[Rows, float], Array]
 #: Quantities of a cell's rows at some parameters, with their Jacobian if the order is 1.
 RowsMeasure = Callable[[Predictor, Rows, Array, int], tuple[Array, Any]]
 _MOST_ROWS_TO_PROFILE = 25
@@ -42,6 +42,16 @@ PLACES = {
 }
 
 
+class Numbers(NamedTuple):
+    """For one cell's rows: a table's columns at an alpha; and what their covariance is made of.
+
+    Those are the values and the Jacobian, or the draws on the scale that is reported.
+    """
+
+    summarize: Callable[[Rows, float], Array]
+    measure: Callable[[Rows], tuple[Array, Any]]
+
+
 @dataclass(frozen=True, eq=False)
 class Subject:
     """What a report is about: a fit or a posterior.
@@ -51,7 +61,10 @@ class Subject:
     dataset : Dataset
     predictor : callable
         Gives the `Predictor` for a ``which`` and a ``given``.
-    uncertainty : Uncertainty
+    uncertainty : callable
+        Gives the `Uncertainty` for a ``which``.
+    facts : callable
+        Gives what `glmlinks.table` says of it.
     region : callable
         Gives the parameters that the likelihood allows, for a fit whose normal theory fails.
     replicates : Uncertainty or None
@@ -60,7 +73,8 @@ class Subject:
 
     dataset: Dataset
     predictor: Callable[[Any, Any], Predictor]
-    uncertainty: Uncertainty
+    uncertainty: Callable[[Any], Uncertainty]
+    facts: Callable[[], Facts]
     region: Callable[[], Region | None] = lambda: None
     replicates: Uncertainty | None = None
 
@@ -80,6 +94,7 @@ class Query:
     reasons: Sequence[str]
     at: str
     set_by_user: Sequence[str]
+    facts: Facts
     uncertainty: Uncertainty
     region: Region | None
 
@@ -109,8 +124,15 @@ class Query:
         """The numbers of quantities that have one value for all of a cell's rows."""
         uncertainty, predictor, region = self.uncertainty, self.predictor, self.region
 
+        @functools.cache
+        def measured(rows: Rows) -> tuple[Array, Any]:
+            return measure(predictor, rows, uncertainty.params, uncertainty.order)
+
+        def reported(rows: Rows) -> tuple[Array, Any]:
+            return scale.back(measured(rows)[0]), measured(rows)[1]
+
         def numbers(rows: Rows, alpha: float) -> Array:
-            values, jacobian = measure(predictor, rows, uncertainty.params, uncertainty.order)
+            values, jacobian = measured(rows)
             if region is None:
                 return uncertainty.summarize(values, jacobian, scale, alpha)
             finite = _without_limits(predictor)
@@ -118,7 +140,7 @@ class Query:
                 values, jacobian, lambda at: measure(finite, rows, at, 1), scale, alpha
             )
 
-        return numbers
+        return Numbers(numbers, reported)
 
     def by_row(self, quantities: q.Quantities) -> Numbers:
         """The numbers of quantities that have a value in each row."""
@@ -132,7 +154,26 @@ class Query:
                 _mend_rows(table, region, predictor, rows, quantities, alpha)
             return table
 
-        return numbers
+        def measure(rows: Rows) -> tuple[Array, Any]:
+            params, order = uncertainty.params, uncertainty.order
+            own = (
+                replace(quantities, unbounded=False)
+                if isinstance(quantities, q.Risks)
+                else quantities
+            )
+            if isinstance(rows, TypicalRow):
+                return q.averages(predictor, rows, own, params, order)
+            if predictor.is_conditional and order:
+                raise ValueError(
+                    "Single rows that share a group's effect have no joint covariance here. "
+                    "Average them, with by= for each group."
+                )
+            found = q.by_row(
+                predictor, rows, own, params, order, lambda v, j, _: np.c_[v, j] if order else v.T
+            )
+            return (found[..., 0], found[..., 1:]) if order else (found.transpose(2, 0, 1), None)
+
+        return Numbers(numbers, measure)
 
     def table(
         self,
@@ -153,7 +194,7 @@ class Query:
                     **({"outcome": labels[i].target.label} if several else {}),
                     "term": labels[i].term,
                     "contrast": labels[i].contrast,
-                    **{f"{k}_" if k in reserved else k: plain(v) for k, v in where.items()},
+                    **{f"{k}_" if k in reserved else k: _shown(v) for k, v in where.items()},
                 }
                 for i in order
                 for where, _, _ in cells
@@ -165,14 +206,27 @@ class Query:
             frame.index = index.take(np.tile(np.arange(len(index)), repeats))
 
         def compute(alpha: float) -> Array:
-            stacked = np.stack([numbers(rows, alpha) for _, rows, _ in cells], axis=1)
+            stacked = np.stack([numbers.summarize(rows, alpha) for _, rows, _ in cells], axis=1)
             return stacked[order].reshape(-1, len(COLUMNS))
 
+        @np.errstate(all="ignore")
+        def spread() -> Uncertainty:
+            values, jacobians = zip(*(numbers.measure(rows) for _, rows, _ in cells), strict=True)
+            if jacobians[0] is None:
+                draws = np.stack(values, axis=2)[:, order]
+                return self.uncertainty.of(draws.reshape(len(draws), -1), None)
+            jacobian = np.stack(jacobians, axis=1)[order].reshape(len(frame), -1)
+            return self.uncertainty.of(np.stack(values, axis=1)[order].ravel(), jacobian)
+
+        described = [self._row(labels[i], where) for i in order for where, _, _ in cells]
+        equations = [equation.name for equation in self.predictor.spec.equations]
         table = Estimates(
             frame,
             compute,
+            spread,
             title,
             self.notes + self.uncertainty.notes + _region_notes(self.region, index is not None),
+            legend=Legend(described if index is None else (), equations, self.facts),
             statistic=self.uncertainty.statistic,
             null=null,
             rows=None if index is None else len(index),
@@ -182,6 +236,36 @@ class Query:
         if self.reasons and np.isnan(table.estimate).any():
             table.notes = [*table.notes, *self.reasons]
         return table
+
+    def _row(self, label: q.Label, where: dict[str, Any]) -> Row:
+        """What other tables need to know of one of its rows."""
+        spec, term, contrast = self.predictor.spec, label.term, label.contrast
+        variable = None if term == "prediction" else self.variables.get(term)
+        text, reference = term if contrast in ("", "dy/dx") else f"{term}: {contrast}", ""
+        if variable is not None and contrast == ("1 - 0" if variable.is_dummy else "True - False"):
+            text = term
+        elif variable is not None and variable.levels:
+            base = f" - {(variable.labels or variable.levels)[0]}"
+            if contrast.endswith(base):
+                text, reference = f"{term}: {contrast.removesuffix(base)}", f"{term}: {base[3:]}"
+        cell = [f"{k} = {v:g}" if isinstance(v, float) else f"{k} = {v}" for k, v in where.items()]
+        text = ", ".join(cell if cell and term == "prediction" else [text, *cell])
+        name = f"{label.target.label}~{text}" if len(spec.outcomes) > 1 else text
+        heading = label.target.label if len(spec.outcomes) > 1 else spec.equations[0].name
+        variables = variable.expression.variables if variable else ()
+        place = min((self._places[v] for v in variables if v in self._places), default=0)
+        return Row(name, heading, term, text, variables, place, "" if cell else reference)
+
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        """Where each variable first stands in a formula."""
+        parts = (part for eq in self.predictor.spec.equations for part in eq.design.parts)
+        ordered = sorted(parts, key=lambda part: -part.place)
+        return {name: part.place for part in ordered for f in part.factors for name in f.variables}
+
+
+def _shown(value: Any) -> Any:
+    return str(value) if isinstance(value, per_row.PerRow) else plain(value)
 
 
 def ask(
@@ -193,8 +277,9 @@ def ask(
     atexog: Any,
     data: Any = None,
     offset: Any = None,
+    sides: Sequence[dict[str, Any]] = (),
 ) -> Query:
-    """The query that the arguments of a report make."""
+    """The query that the arguments of a report make. `sides` are the settings of a contrast."""
     check_choice("at", at, PLACES)
     predictor, dataset = subject.predictor(which, given), subject.dataset
     spec, targets = predictor.data_spec, predictor.targets(which, given)
@@ -207,7 +292,8 @@ def ask(
         grid = settings(spec, atexog, variables)
     else:
         grid = settings(spec, atexog)
-        stand_ins = {name: constant_column(name, v, None) for name, v in grid[0].items()}
+        constants = (item for item in grid[0].items() if not per_row.is_per_row(item[1]))
+        stand_ins = {name: constant_column(name, v, None) for name, v in constants}
         dataset = new_data.read(
             spec,
             data,
@@ -217,10 +303,11 @@ def ask(
             labels=predictor.labels_needed(which),
         )
         variables = Variables(spec, dataset.sample)
+    dataset = per_row.attached(dataset, [*grid, *sides])
     is_pooled = at != "all" and any(1 in target.equations for target in targets)
     covered = coverage(dataset, predictor, given) if is_pooled else Coverage()
     cells = []
-    for group, sample in _subgroups(dataset, by, at, covered.only_selected):
+    for group, sample in subgroups(dataset, by, at, covered.only_selected):
         index = predictor.index(dataset) if at == "all" else None
         sample = predictor.arranged(sample)
         for setting in grid:
@@ -244,8 +331,8 @@ def ask(
         region = replace(region, objective=None)
     asked = predictor, targets, variables, cells, notes, covered.reasons, at, list(grid[0])
     if subject.replicates is not None and not predictor.is_conditional:
-        return Query(*asked, subject.replicates, None)
-    return Query(*asked, subject.uncertainty, region)
+        return Query(*asked, subject.facts(), subject.replicates, None)
+    return Query(*asked, subject.facts(), subject.uncertainty(which), region)
 
 
 def _is_absorbed(variable: Variable, variables: Variables) -> bool:
@@ -355,9 +442,11 @@ def _offset_notes(spec: Specification, at: str, changed: Container[str]) -> list
     return notes
 
 
-def _subgroups(
-    dataset: Dataset, by: Any, at: str, only_selected: bool
+def subgroups(
+    dataset: Dataset, by: Any, at: str = "overall", only_selected: bool = False
 ) -> list[tuple[dict[str, Any], Sample]]:
+    """The labels and the rows of each subgroup that ``by`` makes."""
+
     def used(sample: Sample) -> Sample:
         return sample.map(functools.partial(successes_of, 0)) if only_selected else sample
 

@@ -17,9 +17,10 @@ from glmlinks.data.formula.design import design_of_columns
 from glmlinks.data.messages import check_choice
 from glmlinks.effects import quantities as q
 from glmlinks.effects.marginal import SLOPE_LABELS, Effects, Planner
+from glmlinks.effects.per_row import PerRow
 from glmlinks.effects.predictor import Predictor, Target
 from glmlinks.effects.queries import PLACES, Query, Subject, ask, refuse_stray_offset
-from glmlinks.effects.scenarios import Rows
+from glmlinks.effects.scenarios import Rows, TypicalRow
 from glmlinks.effects.selection import successes_of
 from glmlinks.effects.variables import Variables, settings
 from glmlinks.inference.estimates import Estimates
@@ -39,6 +40,105 @@ class Reports:
 
     @property
     def _subject(self) -> Subject:
+        raise NotImplementedError
+
+    def coefficients(self) -> Estimates:
+        """The parameters as a table of estimates, which can be plotted and compared."""
+        raise NotImplementedError
+
+    def nlcom(self, function: Callable[[pd.Series], Any]) -> Estimates:
+        """Any function of the parameters: by the delta method, or over the draws.
+
+        Parameters
+        ----------
+        function : callable
+            From the Series of the parameters to a number, or to a dict, Series or array of them.
+
+        Returns
+        -------
+        Estimates
+
+        Examples
+        --------
+        >>> import glmlinks as gl
+        >>> results = gl.logit("inlf ~ exper + I(exper**2)", gl.datasets.load("mroz")).fit()
+        >>> peak = results.nlcom(lambda b: -b["exper"] / (2 * b["I(exper ** 2)"]))
+        """
+        return self.coefficients().nlcom(function)
+
+    def odds_ratios(
+        self,
+        alpha: float = 0.05,
+        *,
+        per: Mapping[str, float] | None = None,
+        method: str | None = None,
+    ) -> Estimates:
+        """The exponentiated coefficients of a logit, without its intercept.
+
+        Terms that share a variable with another are marked: their ratio is not that of a change
+        in the variable. `contrast` gives that, and gives odds ratios under any link.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the level of the intervals.
+        per : dict, optional
+            For some numeric terms, the units that their ratio is for, as in ``{"age": 10}``.
+        method : {"wald", "profile", "percentile"}, optional
+            For a fit: that of the limits, as in ``conf_int``.
+
+        Returns
+        -------
+        Estimates
+
+        Examples
+        --------
+        >>> import glmlinks as gl
+        >>> results = gl.logit("inlf ~ age + educ", gl.datasets.load("mroz")).fit()
+        >>> ratios = results.odds_ratios(per={"age": 10}, method="profile")
+        """
+        return self._ratios("odds", alpha, per, method)
+
+    def risk_ratios(
+        self,
+        alpha: float = 0.05,
+        *,
+        per: Mapping[str, float] | None = None,
+        method: str | None = None,
+    ) -> Estimates:
+        """The exponentiated coefficients under the log link, without the intercept.
+
+        Parameters
+        ----------
+        alpha, per, method
+            As in `odds_ratios`.
+
+        Examples
+        --------
+        >>> import glmlinks as gl
+        >>> women = gl.datasets.load("contraception")
+        >>> model = gl.BinomialModel.from_formula("use ~ urban + livch", women, link="log")
+        >>> ratios = model.fit().risk_ratios()
+        """
+        return self._ratios("risk", alpha, per, method)
+
+    def hazard_ratios(
+        self,
+        alpha: float = 0.05,
+        *,
+        per: Mapping[str, float] | None = None,
+        method: str | None = None,
+    ) -> Estimates:
+        """The exponentiated coefficients under the cloglog link, without the intercept.
+
+        Parameters
+        ----------
+        alpha, per, method
+            As in `odds_ratios`.
+        """
+        return self._ratios("hazard", alpha, per, method)
+
+    def _ratios(self, kind: str, alpha: float, per: Any, method: str | None) -> Estimates:
         raise NotImplementedError
 
     def predict(
@@ -81,7 +181,7 @@ class Reports:
         if not transform and data is not None and spec.formula:
             predictor = _of_design_rows(predictor)
             spec = predictor.spec
-        task = _Prediction(predictor, self._subject.uncertainty.params, which, given, offset)
+        task = _Prediction(predictor, self._subject.uncertainty(which).params, which, given, offset)
         if data is None:
             refuse_stray_offset(offset)
             return self._subject.dataset.per_row(task.of_dataset, [t.label for t in task.targets])
@@ -117,7 +217,8 @@ class Reports:
         by : str, list of str or array, optional
             Average within these subgroups.
         atexog : dict, optional
-            Set variables to a value, or to each of a list of values.
+            Set variables to a value, or to each of a list of values. A Series is one value for
+            each row, and a function such as ``lambda x: x + 1`` shifts the observed values.
         at : {"mean", "median"}, optional
             Predict for one typical row, as in `get_margeff`.
 
@@ -177,7 +278,8 @@ class Reports:
             category, "ey" gives each row's log risk ratio, whose mean is not the log of the ratio
             that `contrast` gives.
         atexog : dict, optional
-            Set variables to a value, or to each of a list of values.
+            Set variables to a value, or to each of a list of values. A Series is one value for
+            each row, and a function such as ``lambda x: x + 1`` shifts the observed values.
         dummy : bool
             Whether a column that is always 0 or 1 gets the change from 0 to 1.
         count : bool
@@ -224,7 +326,7 @@ class Reports:
     def contrast(
         self,
         values: Mapping[str, Any],
-        reference: Mapping[str, Any] | None = None,
+        reference: Mapping[str, Any] | str | None = None,
         measure: str = "difference",
         at: str = "overall",
         *,
@@ -238,10 +340,11 @@ class Reports:
         Parameters
         ----------
         values : dict
-            A value for each of some variables.
-        reference : dict, optional
-            By default categories and 0/1 columns are at their base level, and other numbers
-            as observed.
+            For each of some variables: a value, a Series with one for each row, or a function of
+            the observed values, such as ``lambda x: x + 1``.
+        reference : dict or "observed", optional
+            By default categories and 0/1 columns are at their base level. Other numbers, and
+            whatever is given row by row, are as observed.
         measure : {"difference", "ratio", "odds_ratio"}
             Ratios are tested against 1, and their intervals are made on the log scale.
         at : {"overall", "mean", "median", "zero"}
@@ -258,8 +361,14 @@ class Reports:
         check_choice("at", at, [place for place in PLACES if place != "all"])
         if which == "linear" and measure != "difference":
             raise ValueError("The index has differences only; ratios compare probabilities.")
-        query = ask(self._subject, which, given, at, by, atexog)
-        table = _contrast(query, values, reference, measure)
+        if isinstance(reference, str):
+            check_choice("reference", reference, ["observed"])
+            reference = {}
+        sides = [dict(side) if isinstance(side, Mapping) else {} for side in (values, reference)]
+        if not sides[0] or not isinstance(reference, Mapping | None):
+            raise ValueError("Give values and reference as dicts, such as {'smoke': 1}.")
+        query = ask(self._subject, which, given, at, by, atexog, sides=sides)
+        table = _contrast(query, sides[0], None if reference is None else sides[1], measure)
         table.title += f" ({_kind_of_contrast(query.predictor, which, at)})"
         return table
 
@@ -315,6 +424,8 @@ class Reports:
         variables: str | Sequence[str] | None = None,
         *,
         at: str = "mean",
+        by: Any = None,
+        observed: bool = True,
         which: Any = "mean",
         given: Any = None,
         alpha: float = 0.05,
@@ -322,7 +433,8 @@ class Reports:
     ) -> Any:
         """Plot the predicted probability against each variable, with its confidence band.
 
-        Categories are drawn as points, even if their levels are numbers.
+        Categories are drawn as points, even if their levels are numbers. A variable that enters
+        only through its logarithm gets a logarithmic axis.
 
         Parameters
         ----------
@@ -330,6 +442,11 @@ class Reports:
             By default all, a panel each.
         at : {"mean", "median", "overall"}
             Where the other variables are held, as in `get_margeff`.
+        by : str, list of str or array, optional
+            Draw a curve for each of these subgroups.
+        observed : bool
+            Whether to add the observed shares, as hollow points that are not adjusted for the
+            other variables, and a rug.
         which, given
             As in `predict`.
         alpha : float
@@ -339,51 +456,56 @@ class Reports:
         -------
         matplotlib Figure
         """
-        from glmlinks.inference import plots
+        from glmlinks.effects import curves
 
-        subject = self._subject
-        known = Variables(subject.predictor(which, given).data_spec, subject.dataset.sample)
-        chosen = known.along(known.select(variables))
-        if not chosen:
-            raise ValueError("The model has no variable to plot.")
-        axes = plots.panels(len(chosen), ax, sharey=True)
-        for axis, variable in zip(axes, chosen, strict=True):
-            # Likelihood-ratio limits take a search at each point.
-            grid = known.grid(variable, 50 if subject.region() is None else 15)
-            table = self.get_prediction(None, which, given, atexog={variable.name: grid}, at=at)
-            frame = table.summary_frame(alpha)
-            along = frame.columns[frame.columns.get_loc("estimate") - 1]
-            keys = ["outcome"] if "outcome" in frame else []
-            levels = (variable.labels or grid) if variable.levels or variable.is_dummy else None
-            plots.curves(axis, frame, along, keys, axis is axes[0], levels)
-            if ax is not None or axis.get_subplotspec().is_first_col():
-                axis.set_ylabel(table.title)
-        return axes[0].figure
+        def predict(atexog: Any, by: Any) -> Estimates:
+            return self.get_prediction(None, which, given, atexog=atexog, at=at, by=by)
+
+        known = Variables(
+            self._subject.predictor(which, given).data_spec, self._subject.dataset.sample
+        )
+        observed = observed and which in ("mean", "conditional") and not given
+        return curves.plot(self._subject, known, variables, predict, by, observed, alpha, ax)
 
 
 def _contrast(query: Query, values: Any, reference: Any, measure: str) -> Estimates:
     known = query.variables
     ours = _one_setting(known, values)
     if reference is None:
-        bases = {name: known.base_level(name) for name in ours}
+        bases = {
+            name: known.base_level(name) for name, v in ours.items() if not isinstance(v, PerRow)
+        }
         reference = {name: base for name, base in bases.items() if base is not None}
     theirs = _one_setting(known, reference)
     changed = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
     if not changed:
         raise ValueError("values and reference are the same, so there is nothing to compare.")
+    shifted = [
+        name for name, value in (*ours.items(), *theirs.items()) if isinstance(value, PerRow)
+    ]
+    if both := set(shifted).intersection(query.set_by_user):
+        raise ValueError(f"{min(both)} is both set and shifted. Give its two values instead.")
     risks, sides = q.Risks(query.targets), [known.columns(ours), known.columns(theirs)]
+
+    @functools.cache
+    def scenarios(rows: Rows) -> list[Rows]:
+        if isinstance(rows, TypicalRow):
+            return [rows.set(known.centred(query.at, rows.block, side)) for side in sides]
+        return [rows.set(side) for side in sides]
 
     @np.errstate(all="ignore")
     def gaps(predictor: Predictor, rows: Rows, params: Array, order: int) -> tuple[Array, Any]:
         (a, da), (b, db) = (
-            _TO_SCALE[measure](*q.averages(predictor, rows.set(side), risks, params, order))
-            for side in sides
+            _TO_SCALE[measure](*q.averages(predictor, side, risks, params, order))
+            for side in scenarios(rows)
         )
         return a - b, None if da is None else da - db
 
     numbers = query.pooled(gaps, IDENTITY if measure == "difference" else LOG)
     title, pattern = _MEASURES[measure]
     texts = [", ".join(str(side.get(n, "observed")) for n in changed) for side in (ours, theirs)]
+    if measure != "odds_ratio":
+        texts = [f"({text})" if shifted and " " in text else text for text in texts]
     labels = [q.Label(t, ", ".join(changed), pattern.format(*texts)) for t in query.targets]
     if held := [f"{name} = {value}" for name, value in ours.items() if name not in changed]:
         query.notes.append(f"Held at {', '.join(held)}.")

@@ -19,6 +19,7 @@ from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.columns import Column
 from glmlinks.data.sample import Sample
 from glmlinks.effects import subterms
+from glmlinks.effects.per_row import resolved
 from glmlinks.effects.steps import is_time
 from glmlinks.numerics import Array
 
@@ -30,7 +31,7 @@ class Rows:
     ----------
     block : Sample
     fixed : dict
-        Columns of one value, or of one per row.
+        Columns of one value or of one per row; or a `PerRow`.
     gaps : frozenset of str
         The columns whose missing values make rows incomplete, where that is known.
     """
@@ -72,7 +73,7 @@ class Rows:
 
     def value(self, variable: Expression) -> Column:
         """The column of a variable or a subterm."""
-        columns = ChainMap(self.fixed, self.block.columns)  # type: ignore[arg-type]
+        columns = resolved(self.fixed, self.block.columns)
         return subterms.column(subterms.reading(variable, self.fixed), columns)
 
     def lacks(self, variable: Expression) -> Array:
@@ -92,7 +93,7 @@ class Rows:
     def encode(self, equation: int, factor: Factor, contrast: Array | None) -> Array:
         """A factor's columns in an equation."""
         if factor.levels is not None and factor.name in self.fixed:
-            return apply_contrast(factor.read(self.fixed[factor.name]), contrast)
+            return apply_contrast(factor.read(self._columns(equation)[factor.name]), contrast)
         values = subterms.factor_reading(factor, self.fixed).values(self._columns(equation))
         encoded = apply_contrast(values, contrast)
         if factor.levels is not None and (values < 0).any():
@@ -118,7 +119,7 @@ class Rows:
         return np.where(absent[:, None], 0.0, matrix)
 
     def _columns(self, equation: int) -> Mapping[str, Column]:
-        return ChainMap(self.fixed, self.block.columns_of(equation))  # type: ignore[arg-type]
+        return resolved(self.fixed, self.block.columns_of(equation))
 
 
 class TypicalRow(Rows):

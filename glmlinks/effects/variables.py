@@ -14,11 +14,12 @@ import pandas as pd
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.transforms import quantiles
 from glmlinks.data.messages import suggestion
-from glmlinks.data.reading.columns import Column
+from glmlinks.data.reading.columns import Column, is_number
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification
 from glmlinks.effects import subterms
-from glmlinks.effects.catalogue import Catalogue, Variable, is_its_column
+from glmlinks.effects.catalogue import Catalogue, Variable
+from glmlinks.effects.per_row import PerRow, is_per_row
 from glmlinks.effects.scenarios import TypicalRow, average, complete_weights, constant_column
 from glmlinks.numerics import Array
 
@@ -66,14 +67,19 @@ class Variables(Mapping[str, Variable]):
     def is_category(self, name: str) -> bool:
         """Whether a column or term has only levels, with nothing between them."""
         return any(
-            name == term.name or (term.variables == (name,) and is_its_column(term))
+            name == term.name or (term.variables == (name,) and term.is_its_column)
             for term in self._categorical_terms
         )
 
     def columns(self, values: Mapping[str, Any]) -> dict[str, Column]:
-        """Single values as columns that `Rows` can be set to."""
+        """Settings as columns that `Rows` can be set to."""
         kinds = self._catalogue.steps.kinds
-        columns = {n: constant_column(n, value, kinds.get(n)) for n, value in values.items()}
+        columns = {
+            name: value
+            if isinstance(value, PerRow)
+            else constant_column(name, value, kinds.get(name))
+            for name, value in values.items()
+        }
         for factor in self._categorical_terms:
             if factor.name in values and factor.levels:
                 # I(x > z) is also the x > z inside another term.
@@ -93,7 +99,7 @@ class Variables(Mapping[str, Variable]):
         self, at: str, sample: Sample, fixed: Mapping[str, Column], gaps: frozenset[str]
     ) -> TypicalRow:
         """Numbers at their mean, their median or zero in `sample`; categories at their shares."""
-        numbers = self._catalogue.numbers
+        numbers, fixed = self._catalogue.numbers, self.centred(at, sample, fixed)
         numbers = [n for n in numbers if fixed.keys().isdisjoint([n.name, *n.variables])]
         centres = np.zeros(len(numbers))
         if at == "mean" and numbers:
@@ -103,6 +109,24 @@ class Variables(Mapping[str, Variable]):
         row = TypicalRow(sample, dict(zip(numbers, centres, strict=True)), gaps)
         # Unlike a mean, zero is known whatever the column lacks.
         return row.set({**row.fixed, **fixed} if at == "zero" else fixed)
+
+    def centred(self, at: str, sample: Sample, fixed: Mapping[str, Any]) -> dict[str, Column]:
+        """For a typical row: settings that have a value per row, at their mean or their median."""
+        centres = dict(fixed)
+        for name, value in fixed.items():
+            if isinstance(value, PerRow):
+                if at == "zero" or self.is_category(name) or not self._is_number(name):
+                    raise ValueError(
+                        f"A typical row has one value of {name}. Give that, or use at='overall'."
+                    )
+                own = Expression.of_column(value.key)
+                centres[name] = (
+                    _means([own], sample) if at == "mean" else np.array([_median(own, sample)])
+                )
+        return centres
+
+    def _is_number(self, name: str) -> bool:
+        return is_number(self._catalogue.steps.kinds[name], "iuf")
 
     def along(self, chosen: Iterable[Variable]) -> list[Variable]:
         """What to plot against for some variables: the column, where it tells the whole story."""
@@ -151,7 +175,10 @@ def settings(
             raise ValueError(f"{name} is absorbed, so it cannot be set. For its levels, use by=.")
         if name not in known and name not in variables:
             raise _unknown(name, known)
-    grids = [[value] if np.ndim(value) == 0 else list(value) for value in values.values()]
+    grids = [
+        [value] if is_per_row(value) or np.ndim(value) == 0 else list(value)
+        for value in values.values()
+    ]
     if not all(grids):
         raise ValueError("Give at least one value for each variable.")
     return [dict(zip(names, point, strict=True)) for point in itertools.product(*grids)]

@@ -169,9 +169,13 @@ class Parameters:
 
     def reported(self, theta: Array) -> Array:
         """From one theta, or from a row for each draw."""
-        params = theta @ self.basis.T
+        return self.natural(theta @ self.basis.T)
+
+    def natural(self, unbounded: Array) -> Array:
+        """The same, from the coefficients and the unbounded scalars."""
+        params = unbounded.copy()
         for i, scalar in self.scalars.items():
-            params[..., i] = scalar.reported(theta[..., i])
+            params[..., i] = scalar.reported(unbounded[..., i])
         return params
 
     def theta(self, reported: Any) -> Array:

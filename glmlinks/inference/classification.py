@@ -1,4 +1,4 @@
-"""Observed outcomes against predicted probabilities: ROC curves, calibration and residuals."""
+"""Observed outcomes against predicted probabilities: tables, bins and residuals."""
 
 from __future__ import annotations
 
@@ -12,15 +12,11 @@ import pandas as pd
 from scipy import linalg, special
 
 from glmlinks.data.formula.transforms import quantiles
-from glmlinks.data.messages import check_fraction
-from glmlinks.inference import summary as tables
 from glmlinks.inference.hypotheses import HypothesisTest
-from glmlinks.inference.summary import Section, Summarized, Summary
-from glmlinks.inference.uncertainty import critical_value
 from glmlinks.numerics import Array, Numeric
 
 _MOST_COUNTS = 60
-_NO_UNITS = (
+NO_UNITS = (
     "NaN, since the rows are not independent and these data do not say which belong together. "
     "That takes one column of clusters or groups, named in the fit and included here."
 )
@@ -43,6 +39,8 @@ class Scored:
         Where trials are not independent, the number of each row's independent unit: its cluster,
         its group or itself. -1 where that is not known.
     units_are_rows : bool
+    index : pandas.Index or None
+        The labels of the rows.
     """
 
     name: str
@@ -55,6 +53,13 @@ class Scored:
     inflation: Numeric = 1.0
     units: Array | None = None
     units_are_rows: bool = False
+    index: pd.Index | None = None
+
+    def with_sampling(self, weights: Array) -> Scored:
+        """The same rows under other sampling weights, which need no new sort."""
+        other = replace(self, sampling=weights)
+        vars(other)["_order"] = self._order
+        return other
 
     @property
     def trials(self) -> Array:
@@ -71,6 +76,23 @@ class Scored:
         """The mean over the trials of minus the log of their probability."""
         logs = special.xlogy(self.successes, self.probability)
         return -self.mean(logs + special.xlogy(self.failures, self.complement))
+
+    @property
+    def brier(self) -> float:
+        """The mean over the trials of the squared error."""
+        return self.mean(self.successes * self.complement**2 + self.failures * self.probability**2)
+
+    @functools.cached_property
+    def weight_by_level(self) -> list[Array]:
+        """That of the successes and of the failures at each of the `thresholds`."""
+        return [self._by_level(x * self.sampling) for x in (self.successes, self.failures)]
+
+    @property
+    @np.errstate(all="ignore")
+    def auc(self) -> float:
+        """The chance that a success has a higher probability than a failure. Ties count half."""
+        won, lost = self.weight_by_level
+        return float(won @ (np.cumsum(lost) - lost / 2) / (won.sum() * lost.sum()))
 
     def mean(self, sums: Array) -> float:
         """The weighted mean over the trials, given each row's sum."""
@@ -138,7 +160,7 @@ class Scored:
     def _order(self) -> tuple[Array, Array]:
         """The observed rows from the least probable, and where each distinct probability starts."""
         seen = np.flatnonzero(self.trials > 0)
-        self._require_determined()
+        self.require_determined()
         # Probabilities that round to 1 still differ in their complements.
         with np.errstate(all="ignore"):
             inside = (self.probability >= 0) & (self.complement >= 0)
@@ -159,35 +181,56 @@ class Scored:
         result[rows] = np.repeat(values, np.diff(starts, append=len(rows)), axis=0)
         return result
 
-    def unit_squares(self, values: Array) -> tuple[float, float]:
-        """The sum of the squares of the `units`' sums of a row's values; and how many there are."""
+    @np.errstate(all="ignore")
+    def covariance(self, of_success: Array, of_failure: Array) -> tuple[Array, float]:
+        """That of sums over the trials, given each one's terms; and the number of units.
+
+        Both arguments have a row for each sum. Independent trials count as infinitely many units.
+        """
+        if self.units is None:
+            matrix = np.zeros((len(of_success),) * 2)
+            for count, terms in ((self.successes, of_success), (self.failures, of_failure)):
+                size, used = np.sum(count * self.frequency), np.where(count > 0, terms, 0.0)
+                squares = count * self.frequency * self.sampling**2
+                matrix = matrix + used * squares @ used.T * (size / (size - 1))
+            return matrix, np.inf
+        terms = self.successes * of_success + self.failures * of_failure
+        matrix, units = self.unit_products(np.where(self.trials > 0, terms, 0.0))
+        return matrix * (units / (units - 1) if units > 1 else np.nan), units
+
+    def unit_products(self, values: Array) -> tuple[Array, float]:
+        """The products of the `units`' sums of each row of `values`; and how many there are."""
         assert self.units is not None
         if (self.units < 0).any():
-            return np.nan, np.nan
-        weights, columns = self.frequency * self.sampling, np.atleast_2d(values.T)
-        sums = np.array([np.bincount(self.units, weights * column) for column in columns])
+            return np.full((len(values),) * 2, np.nan), np.nan
+        weights = self.frequency * self.sampling
+        sums = np.array([np.bincount(self.units, weights * row) for row in values], ndmin=2)
         sizes = np.bincount(self.units, self.frequency * (self.trials > 0))
         if self.units_are_rows:
             # The copies of a row with a frequency weight are units of their own.
-            return np.sum(sums**2 / np.maximum(sizes, 1)), sizes.sum()
-        return np.sum(sums**2), int(np.count_nonzero(sizes))
+            return sums / np.maximum(sizes, 1) @ sums.T, sizes.sum()
+        return sums @ sums.T, int(np.count_nonzero(sizes))
+
+    def _by_level(self, values: Array) -> Array:
+        rows, starts = self._order
+        ordered = (values * self.frequency).take(rows)
+        return ordered if len(starts) == len(rows) else np.add.reduceat(ordered, starts)
+
+    @functools.cached_property
+    def thresholds(self) -> Array:
+        """The distinct probabilities, from the lowest."""
+        return self.probability[self._order[0][self._order[1]]]
 
     @functools.cached_property
     def levels(self) -> pd.DataFrame:
         """Sums for each distinct probability, from the lowest."""
-        rows, starts = self._order
-
-        def total(values: Array) -> Array:
-            return np.add.reduceat((values * self.frequency)[rows], starts)
-
+        (rows, starts), total = self._order, self._by_level
         return pd.DataFrame(
             {
-                "probability": self.probability[rows[starts]],
+                "probability": self.thresholds,
                 "complement": self.complement[rows[starts]],
-                "successes": total(self.successes * self.sampling),
-                "failures": total(self.failures * self.sampling),
-                "successes_squared": total(self.successes * self.sampling**2),
-                "failures_squared": total(self.failures * self.sampling**2),
+                "successes": self.weight_by_level[0],
+                "failures": self.weight_by_level[1],
                 "individuals": total(self.trials),
                 "inflated": total(self.trials * self.inflation * self.sampling**2),
             }
@@ -197,14 +240,15 @@ class Scored:
         """Observed failures and successes, in rows, by predicted ones."""
         if np.ndim(threshold) or not 0 <= threshold <= 1:
             raise ValueError("threshold must be a probability. Pass held-out data as data=.")
-        self._require_determined()
+        self.require_determined()
         # A probability that equals the threshold but for rounding is not above it.
         above = (self.probability > threshold * (1 + 1e-10)) * 1.0
         weights = self.frequency * self.sampling
         counts = [weights * self.failures, weights * self.successes]
         return np.array([[count @ (1 - above), count @ above] for count in counts])
 
-    def _require_determined(self) -> None:
+    def require_determined(self) -> None:
+        """Refuse probabilities that are NaN."""
         if (np.isnan(self.probability) & (self.trials > 0)).any():
             raise ValueError(
                 f"The fit does not determine the probability of {self.name} in some rows, because "
@@ -237,8 +281,8 @@ class Scored:
                 )
                 axes = axes @ linalg.null_space([deviations, deviations * index] @ axes)
             contrasts = np.nan_to_num(axes / deviations[:, None])
-        squares, units = self.unit_squares(self.excess[:, None] * contrasts[own])
-        return squares / max(axes.shape[1], 1) * units / max(units - 1, 1), units
+        products, units = self.unit_products(self.excess * contrasts[own].T)
+        return np.trace(products) / max(axes.shape[1], 1) * units / max(units - 1, 1), units
 
     def bins(self, count: int) -> pd.DataFrame:
         """Sums within `count` groups of about equal size, by probability. Ties stay together."""
@@ -260,12 +304,6 @@ class Scored:
         """The weighted sum of the squared Pearson residuals."""
         squares = self.frequency * self.sampling * self.pearson_residuals() ** 2
         return float(squares[self.trials > 0].sum())
-
-    def plot_calibration(self, count: int, ax: Any) -> Any:
-        """Draw observed shares against predicted ones in so many `bins`."""
-        from glmlinks.inference import plots
-
-        return plots.calibration(self.bins(count), self.design_effect(count)[0], ax)
 
     def plot_residuals(self, count: int | None, ax: Any) -> Any:
         """Draw the mean residuals in so many `bins`."""
@@ -294,101 +332,32 @@ def hosmer_lemeshow(scored: Scored, groups: int, is_held_out: bool) -> Hypothesi
         return HypothesisTest.of(name, statistic, df, table=table)
     effect, units = scored.design_effect(groups, not is_held_out)
     if np.isnan(effect):
-        return HypothesisTest.of(name, np.nan, df, table=table, notes=[_NO_UNITS])
+        return HypothesisTest.of(name, np.nan, df, table=table, notes=[NO_UNITS])
     note = f"Divided by a design effect of {effect:.2f} from {units:,.0f} independent units."
     return HypothesisTest.of(
         name, statistic / effect, df, df * (units - 1), table=table, notes=[note]
     )
 
 
-class Roc(Summarized):
-    """A receiver operating characteristic, with accuracy at every cutoff.
+class Confusion(np.ndarray):
+    """A confusion matrix: an array that prints with the names of its rows and columns."""
 
-    A row is classified as a success if its probability exceeds the cutoff.
-
-    Attributes
-    ----------
-    auc : float
-        The area under the curve. A tie counts one half.
-    std_error : float
-        By the method of DeLong and others (1988); for clusters, groups and overdispersed counts,
-        by Obuchowski's (1997) extension. NaN for an area of 0 or 1.
-    thresholds, fpr, tpr, accuracy : ndarray
-        The cutoffs, falling; and the false and true positive rates and the accuracy at each.
-    """
-
-    def __init__(self, scored: Scored) -> None:
-        levels = {name: column.to_numpy()[::-1] for name, column in scored.levels.items()}
-        won, lost = levels["successes"], levels["failures"]
-        if not (won.any() and lost.any()):
-            raise ValueError(f"A ROC curve needs both successes and failures of {scored.name}.")
-        self.name = scored.name
-        self.thresholds = np.append(levels["probability"], -np.inf)
-        self.tpr, self.fpr = (np.append(0, np.cumsum(x)) / x.sum() for x in (won, lost))
-        share = won.sum() / (won.sum() + lost.sum())
-        self.accuracy = share * self.tpr + (1 - share) * (1 - self.fpr)
-
-        beaten = 1 - (self.fpr[1:] + self.fpr[:-1]) / 2
-        beating = (self.tpr[1:] + self.tpr[:-1]) / 2
-        self.auc = float(won @ beaten / won.sum())
-        self._units = np.inf
-        if scored.units is None:
-            variance = 0.0
-            for name, placements in (("successes", beaten), ("failures", beating)):
-                count = np.sum(getattr(scored, name) * scored.frequency)
-                spread = levels[f"{name}_squared"] @ (placements - self.auc) ** 2
-                correction = count / (count - 1) if count > 1 else np.nan
-                variance += spread / levels[name].sum() ** 2 * correction
-        else:
-            pulls = scored.successes * scored.by_row(beaten[::-1] - self.auc) / won.sum()
-            pulls += scored.failures * scored.by_row(beating[::-1] - self.auc) / lost.sum()
-            squares, self._units = scored.unit_squares(pulls)
-            variance = squares * self._units / (self._units - 1) if self._units > 1 else np.nan
-        self.std_error = float(np.sqrt(variance)) if 1e-12 < self.auc < 1 - 1e-12 else np.nan
-
-    def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
-        """The interval for the area."""
-        check_fraction("alpha", alpha)
-        ends = np.clip(
-            self.auc + critical_value(alpha, self._units - 1) * self.std_error * np.array([-1, 1]),
-            0,
-            1,
-        )
-        return float(ends[0]), float(ends[1])
+    labels: tuple[str, str] = ("0", "1")
 
     def summary_frame(self) -> pd.DataFrame:
-        """The columns ``threshold``, ``fpr``, ``tpr`` and ``accuracy``, for every cutoff."""
-        return pd.DataFrame(
-            {
-                "threshold": self.thresholds,
-                "fpr": self.fpr,
-                "tpr": self.tpr,
-                "accuracy": self.accuracy,
-            }
-        )
+        """The counts as a DataFrame."""
+        rows, columns = (pd.Index(self.labels, name=name) for name in ("observed", "predicted"))
+        return pd.DataFrame(np.asarray(self), rows, columns)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """The area with its interval."""
-        row = ["AUC", *map(tables.number, (self.auc, self.std_error, *self.conf_int(alpha)))]
-        header = ["", "estimate", "std err", *tables.interval_header(alpha)]
-        notes = ["The error is DeLong's."]
-        if np.isnan(self._units):
-            notes = [_NO_UNITS]
-        elif np.isnan(self.std_error):
-            notes = ["The placements do not vary, so the area has no error."]
-        elif self._units < np.inf:
-            notes = [f"The error is Obuchowski's, from {self._units:,.0f} independent units."]
-        return Summary(f"ROC curve for {self.name}", [Section(header, [row], "lrrrr")], notes)
+    def __getitem__(self, key: Any) -> Any:
+        return np.asarray(self)[key]
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the curve, on `ax` if one is given, and return the figure."""
-        from glmlinks.inference import plots
+    def __array_wrap__(self, array: Array, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()] if return_scalar else np.asarray(array)
 
-        label = "AUC {:.3f} ({:.3f} to {:.3f})".format(self.auc, *self.conf_int())
-        return plots.roc(self.summary_frame(), label, ax)
+    def __repr__(self) -> str:
+        if "labels" not in vars(self):  # a transposed or reshaped view
+            return repr(np.asarray(self))
+        return self.summary_frame().to_string(float_format="{:.10g}".format)
 
-    def plot_accuracy(self, ax: Any = None) -> Any:
-        """Draw accuracy and the two rates against the cutoff, and return the figure."""
-        from glmlinks.inference import plots
-
-        return plots.accuracy(self.summary_frame(), ax)
+    __str__ = __repr__

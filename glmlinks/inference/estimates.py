@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.stats.contrast import ContrastResults
 
-from glmlinks.data.messages import check_fraction
+from glmlinks.data.formula.text import constraints
+from glmlinks.data.messages import check_choice, check_fraction
+from glmlinks.inference import joint
 from glmlinks.inference import summary as tables
+from glmlinks.inference.joint import Joint
+from glmlinks.inference.legend import Legend, Patterns, Row, chosen, omission_notes
 from glmlinks.inference.summary import Section, Summarized, Summary
-from glmlinks.inference.uncertainty import COLUMNS
+from glmlinks.inference.uncertainty import COLUMNS, Sampled, Uncertainty
 from glmlinks.numerics import Array
 
 _ROWS_SHOWN = 20
+#: The most rows that have a covariance matrix, and that are compared in pairs.
+_MOST_JOINT, _MOST_PAIRED = 5000, 100
 
 
 class Estimates(Summarized):
     """Estimates with errors and intervals: marginal effects, contrasts or predictions.
+
+    It carries their covariance, so that they can be compared with each other.
 
     Attributes
     ----------
@@ -27,10 +38,19 @@ class Estimates(Summarized):
         What was estimated, and how.
     labels : DataFrame
         What each row is.
+    legend : Legend
+        The same, for other tables.
     null : float or None
         The value that is tested; None for predictions.
     complete_df : float or None
         The degrees of freedom of the fit's covariance; None if the table is not of one fit.
+
+    Examples
+    --------
+    >>> import glmlinks as gl
+    >>> results = gl.logit("inlf ~ educ + kidslt6", gl.datasets.load("mroz")).fit()
+    >>> slopes = results.get_margeff(variables="educ", atexog={"kidslt6": [0, 2]})
+    >>> test = slopes.t_test("b1 = b0")
     """
 
     #: The columns that `plot` draws as points, even if their levels are numbers.
@@ -40,9 +60,11 @@ class Estimates(Summarized):
         self,
         labels: pd.DataFrame,
         compute: Callable[[float], Array],
+        spread: Callable[[], Uncertainty],
         title: str,
         notes: list[str],
         *,
+        legend: Legend = Legend(),
         statistic: str = "z",
         null: float | None = 0.0,
         rows: int | None = None,
@@ -51,7 +73,9 @@ class Estimates(Summarized):
         complete_df: float | None = None,
         further: Mapping[str, Array] | None = None,
     ) -> None:
+        """`compute` gives the numbers at an alpha, and `spread` the rows' joint uncertainty."""
         self._categories, self.complete_df = categories, complete_df
+        self.legend, self._spread = legend, spread
         self._further = dict(further or {})
         self.title, self.notes = title, notes
         self.labels, self._compute = labels, compute
@@ -61,12 +85,16 @@ class Estimates(Summarized):
             self.notes = [*notes, _UNDETERMINED]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_compute": None}
+        if self._rows is None and self._spread is not None:
+            self.joint  # noqa: B018
+        return {**vars(self), "_compute": None, "_spread": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Tables that 0.1.0 pickled have other names for two attributes, and lack two."""
+        """Tables that 0.1.0 pickled have other names for two attributes, and lack some."""
         renamed = {"_labels": "labels", "_null": "null"}
-        vars(self).update({"complete_df": None, "_further": {}})
+        vars(self).update(
+            {"complete_df": None, "_further": {}, "_spread": None, "legend": Legend()}
+        )
         vars(self).update({renamed.get(name, name): value for name, value in state.items()})
 
     def __len__(self) -> int:
@@ -104,20 +132,38 @@ class Estimates(Summarized):
         frame.attrs["notes"] = list(self.notes)
         return frame
 
-    def summary(self, alpha: float | None = None) -> Summary:
-        """A printable table. One with a row per observation shows only its first rows."""
+    def summary(
+        self,
+        alpha: float | None = None,
+        *,
+        keep: Patterns = None,
+        drop: Patterns = None,
+        digits: int | None = None,
+    ) -> Summary:
+        """A printable table. One with a row per observation shows only its first rows.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+        keep, drop, digits : optional
+            As in `glmlinks.table`.
+        """
         alpha = self._alpha if alpha is None else alpha
-        shown, notes = slice(None), self.notes
+        shown, notes = np.arange(len(self)), self.notes
+        if keep is not None or drop is not None:
+            is_shown = chosen(self.described_rows(), keep, drop)
+            shown, notes = shown[is_shown], omission_notes(self.legend.rows, is_shown) + notes
         if self._rows is not None and len(self) > _ROWS_SHOWN:
-            shown = slice(_ROWS_SHOWN)
+            shown = shown[:_ROWS_SHOWN]
             notes = [f"{_ROWS_SHOWN} of {len(self):,} rows; summary_frame() has all.", *notes]
         labels = self.labels.iloc[shown]
         names = [c for c in labels if c != "outcome" and (labels[c] != "").any()]
-        if self.null is None and (len(names) > 1 or self._rows is not None):
+        is_one = self.null is None and labels["term"].nunique() == 1
+        if is_one and (len(names) > 1 or self._rows is not None):
             names.remove("term")
         has_test = bool(self._statistic) and self.null is not None
-        rows, heading, show = [], None, tables.row_format(self._at(alpha)[shown, 1])
-        further = iter(np.reshape(list(self._further.values()), (-1, len(self))).T)
+        rows, heading, show = [], None, tables.row_format(self._at(alpha)[shown, 1], digits)
+        further = iter(np.reshape(list(self._further.values()), (-1, len(self))).T[shown])
         for (index, label), numbers in zip(
             labels.astype(object).iterrows(), self._at(alpha)[shown], strict=True
         ):
@@ -142,6 +188,8 @@ class Estimates(Summarized):
     def plot(self, ax: Any = None, alpha: float | None = None) -> Any:
         """Draw the estimates with their intervals: as curves over a numeric grid, else as points.
 
+        The columns of a spline are left out, and an arrow marks an infinite estimate or limit.
+
         Parameters
         ----------
         ax : matplotlib Axes, optional
@@ -155,6 +203,8 @@ class Estimates(Summarized):
 
         frame = self.summary_frame(alpha)
         frame = frame.astype(dict.fromkeys(self._categories, object))
+        is_basis = np.array([row.is_basis for row in self.legend.rows], dtype=bool)
+        frame = frame[~is_basis] if is_basis.any() and not is_basis.all() else frame
         return plots.estimates(frame, self.title, self.null, self._rows is not None, ax)
 
     def conf_int(self, alpha: float | None = None) -> Array:
@@ -186,9 +236,198 @@ class Estimates(Summarized):
         """The p-values, shaped as `estimate`."""
         return self._column("p_value")
 
+    def described_rows(self) -> Sequence[Row]:
+        """The `legend` of each row."""
+        if not self.legend.rows:
+            raise ValueError(
+                "This table has a row for each observation, or was pickled by 0.1.0. Average it, "
+                "or use its summary_frame()."
+            )
+        return self.legend.rows
+
+    # The rows together.
+
+    @functools.cached_property
+    def joint(self) -> Joint:
+        """Their joint distribution."""
+        if self._spread is None:
+            raise ValueError("This table was pickled without its covariance. Compute it again.")
+        if len(self) > _MOST_JOINT:
+            raise ValueError(
+                f"The limit for a covariance or draws is {_MOST_JOINT:,} rows, and the table has "
+                f"{len(self):,}. Average them, or pass fewer rows."
+            )
+        return Joint.of(self._spread(), *self._at(None)[:, :2].T)
+
+    @property
+    def params(self) -> pd.Series:
+        """The estimates, under a name for each row."""
+        names = [row.name for row in self.legend.rows]
+        return pd.Series(self._at(None)[:, 0], names or self.labels.index, copy=True)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Their standard errors."""
+        return pd.Series(self._at(None)[:, 1], self.params.index, copy=True)
+
+    def cov_params(self) -> pd.DataFrame:
+        """Their covariance; NaN for a row that has no error."""
+        root = self.joint.root
+        return pd.DataFrame(root @ root.T, self.params.index, self.params.index)
+
+    @property
+    def draws(self) -> pd.DataFrame:
+        """The posterior's draws or the bootstrap's replicates, with a column for each row."""
+        if not isinstance(own := self.joint.uncertainty, Sampled):
+            raise ValueError("Only the tables of a posterior or a bootstrap have draws.")
+        return pd.DataFrame(own.draws, columns=self.params.index, copy=True).rename_axis("draw")
+
+    def t_test(self, r_matrix: Any) -> ContrastResults:
+        """Test each row of a hypothesis, by normal theory on the scale of the table.
+
+        Parameters
+        ----------
+        r_matrix : str, array_like or tuple
+            Text such as ``"b2 = b0"``, in which ``b0``, ``b1``, ... are the rows; a matrix R; or a
+            pair (R, q).
+        """
+        return self.joint.t_test(*self._hypothesis(r_matrix))
+
+    def wald_test(self, r_matrix: Any) -> ContrastResults:
+        """Test all rows of a hypothesis together.
+
+        Parameters
+        ----------
+        r_matrix
+            As in `t_test`.
+        """
+        return self.joint.wald_test(*self._hypothesis(r_matrix))
+
+    def _hypothesis(self, given: Any) -> tuple[Array, Array]:
+        return constraints(given, [f"b{i}" for i in range(len(self))])
+
+    def pairwise(self, adjust: str | None = "holm") -> Estimates:
+        """All differences between the rows, each later one less an earlier one.
+
+        Parameters
+        ----------
+        adjust : {"holm", "tukey", "bonferroni", None}
+            How p-values and intervals allow for their number. Holm's intervals are Bonferroni's.
+
+        Returns
+        -------
+        Estimates
+
+        Examples
+        --------
+        >>> import glmlinks as gl
+        >>> results = gl.logit("use ~ age + livch", gl.datasets.load("contraception")).fit()
+        >>> risks = results.get_prediction(average=True, atexog={"livch": ["0", "1", "2", "3+"]})
+        >>> pairs = risks.pairwise("tukey")
+        """
+        check_choice("adjust", adjust, ["holm", "tukey", "bonferroni", None])
+        if not 2 <= len(self) <= _MOST_PAIRED:
+            raise ValueError(f"pairwise takes 2 to {_MOST_PAIRED} rows, not {len(self):,}.")
+        later, earlier = np.tril_indices(len(self), -1)
+        own = self.joint.linear(np.eye(len(self))[later] - np.eye(len(self))[earlier])
+        term, names = _distinctions(self.labels)
+        contrasts = [f"{names[j]} - {names[i]}" for j, i in zip(later, earlier, strict=True)]
+        notes = [f"Adjusted for {len(later)} comparisons by {str(adjust).title()}."]
+        notes = notes if adjust and len(later) > 1 else []
+        if self.null == 1:
+            notes.append("These are differences of ratios. For ratios of ratios, use nlcom.")
+        return self._derived(
+            pd.DataFrame({"term": term, "contrast": contrasts}),
+            own,
+            functools.partial(joint.adjusted, own, adjust, len(self)),
+            f"{self.title}: differences",
+            notes,
+        )
+
+    def nlcom(self, function: Callable[[pd.Series], Any]) -> Estimates:
+        """Any function of `params`: by the delta method, or over the draws.
+
+        Parameters
+        ----------
+        function : callable
+            From the Series `params` to a number, or to a dict, Series or array of them.
+
+        Returns
+        -------
+        Estimates
+        """
+        index = self.params.index
+
+        def named(values: Array) -> pd.Series:
+            found = function(pd.Series(values, index))
+            return pd.Series({"nlcom": found} if np.isscalar(found) else found, dtype=float)
+
+        own = self.joint.mapped(lambda values: named(values).to_numpy())
+        labels = pd.DataFrame({"term": named(self.joint.estimate).index.map(str), "contrast": ""})
+        numbers = functools.partial(joint.summarized, own)
+        return self._derived(labels, own, numbers, f"Functions of the {self.title.lower()}", [])
+
+    def _derived(
+        self, labels: pd.DataFrame, own: Uncertainty, numbers: Any, title: str, notes: list[str]
+    ) -> Estimates:
+        names = (labels["term"] + ": " + labels["contrast"]).str.strip(": ")
+        heading = self.legend.equations[0] if self.legend.equations else ""
+        rows = [
+            Row(name, heading, term, name) for name, term in zip(names, labels["term"], strict=True)
+        ]
+        return Estimates(
+            labels,
+            numbers,
+            lambda: own,
+            title,
+            notes + own.notes,
+            legend=self.legend._replace(rows=rows),
+            statistic=self._statistic,
+            complete_df=self.complete_df,
+        )
+
+    # What summary_col and maketables ask for.
+
+    @property
+    def model(self) -> Any:
+        """Only the names that statsmodels' ``summary_col`` reads."""
+        names = self.params.index.tolist()
+        return SimpleNamespace(exog_names=names, endog_names=", ".join(self.legend.equations[:1]))
+
+    @property
+    def nobs(self) -> int | None:
+        """Those of the fit."""
+        count = dict(self.legend.facts).get("Observations")
+        return None if count is None else int(count.replace(",", ""))
+
+    @property
+    def __maketables_coef_table__(self) -> pd.DataFrame:
+        names = ["b", "se", "t", "p", "ci95l", "ci95u"]
+        return pd.DataFrame(self._at(0.05), self.params.index, names, copy=True)
+
+    @property
+    def __maketables_depvar__(self) -> str:
+        return self.model.endog_names
+
+    def __maketables_stat__(self, key: str) -> Any:
+        return {"N": self.nobs, "se_type": dict(self.legend.facts).get("Covariance")}.get(key)
+
     # statsmodels' names.
     margeff = predicted = predicted_mean = estimate
     margeff_se = se = se_mean = std_error
+
+
+def _distinctions(labels: pd.DataFrame) -> tuple[str, list[str]]:
+    """What the rows differ in, and a short name for each."""
+    columns = [name for name in labels if labels[name].nunique() > 1]
+    texts = labels[columns].map(lambda x: f"{x:g}" if isinstance(x, float) else str(x))
+    names = [", ".join(filter(None, row)) for row in texts.to_numpy()]
+    if len(set(names)) < len(labels):
+        return "row", list(map(str, labels.index))
+    own = [name for name in columns if name not in ("term", "contrast")]
+    term = labels["term"].iloc[0] if "term" not in columns else ""
+    term = " by ".join(filter(None, ["" if term == "prediction" else term, ", ".join(own)]))
+    return term, [f"({name})" if " " in name else name for name in names]
 
 
 _UNDETERMINED = (

@@ -68,6 +68,8 @@ class Inference:
     profiles : bool
         Whether tables give likelihood-ratio limits where normal theory fails. Fits stored in
         format 1 had none, and keep the intervals that they were saved with.
+    draws : ndarray or None
+        For a posterior: unbounded parameters, over which fitted probabilities are averaged.
     cache : dict
         The `remembered` values that are not saved.
     """
@@ -76,6 +78,7 @@ class Inference:
     covariance: Covariance
     record: dict[str, Any] = field(default_factory=dict)
     profiles: bool = True
+    draws: Array | None = None
     cache: dict[str, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -114,7 +117,8 @@ class Inference:
         if blind is not None:
             notes, blind = [*notes, BLIND_NOTE], basis @ blind
         root = product(basis, square_root(self.errors["matrix"]))
-        return DeltaMethod(self.fit.unbounded, root, self.df, notes, blind, self.complete_df)
+        rest = self.complete_df, self.covariance.adjusts_wald
+        return DeltaMethod(self.fit.unbounded, root, self.df, notes, blind, *rest)
 
     @functools.cached_property
     def percentiles(self) -> Percentiles | None:
@@ -124,7 +128,7 @@ class Inference:
             return None
         params = np.vstack([fit.theta, errors["draws"]]) @ fit.parameters.basis.T
         notes = [*self.covariance.notes(errors), *self.delta.notes[1:]]
-        return Percentiles(params, self.df, notes, self.complete_df)
+        return Percentiles(params, self.df, notes, self.complete_df, self.covariance.adjusts_wald)
 
     @functools.cached_property
     def delta_with_shape(self) -> DeltaMethod:
@@ -168,12 +172,9 @@ class Inference:
         return self.covariance.df(self.errors, self.df_resid)
 
     def joint_test(self, name: str, chi_square: float, size: int, **more: Any) -> HypothesisTest:
-        """The test of so many restrictions; in a survey, Korn and Graubard's adjusted F."""
-        df = self.df
-        if self.covariance.adjusts_wald and df < np.inf:
-            left = df - size + 1
-            chi_square, df = chi_square * left / df if left > 0 else np.nan, left
-        return HypothesisTest.of(name, chi_square, size, df, **more)
+        """The Wald test of so many restrictions."""
+        is_survey = self.covariance.adjusts_wald
+        return HypothesisTest.of_wald(name, chi_square, size, self.df, is_survey, **more)
 
     @property
     def lr_df(self) -> float:

@@ -53,6 +53,16 @@ class HypothesisTest(Summarized):
         statistic = float(np.maximum(chi_square, 0)) / (1 if df_denom == np.inf else max(df, 1))
         return cls(name, statistic, int(df), df_denom, **more)
 
+    @classmethod
+    def of_wald(
+        cls, name: str, chi_square: float, size: int, df: float, is_survey: bool, **more: Any
+    ) -> Any:
+        """`of`; in a survey, with Korn and Graubard's adjusted F."""
+        if is_survey and df < np.inf:
+            left = df - size + 1
+            chi_square, df = chi_square * left / df if left > 0 else np.nan, left
+        return cls.of(name, chi_square, size, df, **more)
+
     @property
     def pvalue(self) -> float:
         """The chance of a larger statistic under the null."""

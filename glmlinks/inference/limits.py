@@ -16,6 +16,7 @@ from glmlinks.fitting import separation
 from glmlinks.fitting.constrained import bounds_of
 from glmlinks.fitting.estimators import CauchyPrior
 from glmlinks.fitting.fit import Fit
+from glmlinks.fitting.parameters import Restriction
 from glmlinks.fitting.search import Controls
 from glmlinks.inference import tests
 from glmlinks.inference.fitted import Inference, remembered
@@ -35,14 +36,19 @@ _RIVAL = 1.92
 _TEST_FIELDS = {key: key for key in ("name", "statistic", "df", "df_denom", "on_boundary", "notes")}
 
 
-def statistics(inference: Inference) -> tuple[Array, Array]:
-    """Each parameter's z or t against its null, and the p-value."""
+def statistics(
+    inference: Inference, method: str | None = None, chosen: list[int] | None = None
+) -> tuple[Array, Array]:
+    """The z or t of each or some parameters, and the p-value, to go with a method's `intervals`."""
     fit = inference.fit
     with np.errstate(all="ignore"):
         values = (fit.unbounded - fit.parameters.nulls) / inference.standard_errors(
             is_unbounded=True
         )
-    if positions := profiled(inference):
+    chosen = list(range(len(values))) if chosen is None else chosen
+    if method == "profile":
+        values[chosen] = [_signed_root(_profiler(inference), i) for i in chosen]
+    elif method is None and (positions := profiled(inference)):
         values[positions] = _signed_roots(inference)
     p_values = two_sided(values, inference.df)
     at_edge = [i for i, scalar in fit.parameters.scalars.items() if scalar.null in scalar.edges]
@@ -50,7 +56,7 @@ def statistics(inference: Inference) -> tuple[Array, Array]:
         own = (test for test in summary_tests(inference) if test.on_boundary)
         for i, test in zip(at_edge, own, strict=False):
             values[i], p_values[i] = np.sqrt(test.statistic), test.pvalue
-    return values, p_values
+    return values[chosen], p_values[chosen]
 
 
 def intervals(
@@ -201,17 +207,18 @@ def _profile_limits(inference: Inference) -> Array:
 
 @remembered("signed_roots")
 def _signed_roots(inference: Inference) -> Array:
-    profiler = _profiler(inference)
+    return np.array([_signed_root(_profiler(inference), i) for i in profiled(inference)])
+
+
+def _signed_root(profiler: Inference, i: int) -> float:
     fit, nulls = profiler.fit, profiler.fit.parameters.nulls
-
-    def signed_root(i: int) -> float:
-        if np.isnan(nulls[i]):
-            return np.nan
-        found = restricted_maximum(fit, np.eye(len(nulls))[[i]], nulls[[i]])
-        side = np.nan_to_num(np.sign(fit.limits[i] or fit.unbounded[i] - nulls[i]))
-        return side * np.sqrt(np.maximum(drop(profiler, found), 0))
-
-    return np.array([signed_root(i) for i in profiled(inference)])
+    if np.isnan(nulls[i]):
+        return np.nan
+    row = np.eye(len(nulls))[[i]]
+    fall = np.maximum(drop(profiler, restricted_maximum(fit, row, nulls[[i]])), 0)
+    if profiler.covariance.allows_dependence:
+        fall /= profiler.design_effects(Restriction.of_zeros("", row))[0]
+    return np.nan_to_num(np.sign(fit.limits[i] or fit.unbounded[i] - nulls[i])) * np.sqrt(fall)
 
 
 def _fall(inference: Inference) -> Objective:

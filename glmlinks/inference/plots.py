@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.dates import ConciseDateFormatter
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from glmlinks.inference.uncertainty import COLUMNS, critical_value
 
@@ -103,9 +103,7 @@ def curves(
             places = np.arange(len(part)) + 0.15 * (i - (len(series) - 1) / 2)
             ax.vlines(places, part["conf_low"], part["conf_high"], color=style(i)["color"])
             ax.plot(places, part["estimate"], "osD^"[i % 4], color=style(i)["color"], label=label)
-            names = list(map(text, levels))
-            tilt = {"rotation": 35, "ha": "right"} if sum(map(len, names)) > 28 else {}
-            ax.set_xticks(range(len(part)), names, **tilt)
+            ax.set_xticks(range(len(part)), list(map(text, levels)), **_tilt(levels))
             ax.set_xlim(-0.5, len(part) - 0.5)
     if levels is None and frame[along].dtype.kind == "M":
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
@@ -132,27 +130,91 @@ def _forest(frame: pd.DataFrame, keys: list[str], null: float | None, ax: Any) -
     series = _series(frame.assign(place=names.map(places)), others)
     height = min(1.2 + 0.22 * len(places) * (1 + len(series)) / 2 + 0.1 * len(places), 40)
     (ax,) = panels(1, ax, size=(6.0, max(height, 2.0)))
+    is_log = null == 1 and (frame["estimate"] > 0).any()  # ratios
+    if is_log:
+        ax.set_xscale("log")
+    with np.errstate(divide="ignore"):
+        numbers = frame[["estimate", "conf_low", "conf_high"]].to_numpy()
+        finite = numbers[np.isfinite(np.log(numbers) if is_log else numbers)]
+    ax.update_datalim([(x, 0) for x in (*finite, null) if x is not None])
+    ax.margins(x=0.05 if finite.size == numbers.size else 0.25)
+    edges = ax.set_xlim(ax.get_xlim())
     for i, (label, part) in enumerate(series):
         rows = part["place"] - 0.6 * (i - (len(series) - 1) / 2) / len(series)
-        ax.hlines(rows, part["conf_low"], part["conf_high"], color=style(i)["color"])
-        ax.plot(
-            part["estimate"],
-            rows,
-            "osD^"[i % 4],
-            color=style(i)["color"],
-            markersize=5,
-            label=label,
-        )
+        _intervals(ax, rows.to_numpy(), part, edges, label, i)
     ax.set_yticks(list(places.values()), list(map(text, places)))
     ax.set_ylim(0.4 - len(places), 0.6)
     if null is not None:
         ax.axvline(null, **GUIDE)
-    if null == 1 and (frame["estimate"] > 0).any():  # ratios
-        ax.set_xscale("log")
-        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        ax.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+    if is_log:
+        log_axis(ax)
     _legend(ax)
     return ax
+
+
+def _intervals(ax: Any, rows: Any, part: pd.DataFrame, edges: Any, label: Any, i: int) -> None:
+    """Points with their intervals. What is infinite ends in an arrow at an edge."""
+    colour = style(i)["color"]
+    estimate, *ends = part[["estimate", "conf_low", "conf_high"]].to_numpy().T
+    ax.hlines(rows, *np.clip(ends, *edges), color=colour)
+    is_inside = (edges[0] <= estimate) & (estimate <= edges[1])
+    shown = estimate[is_inside], rows[is_inside], "osD^"[i % 4]
+    ax.plot(*shown, color=colour, markersize=5, label=label)
+    for sign, end, edge, arrow in zip((-1, 1), ends, edges, "<>", strict=True):
+        is_limit = sign * estimate > sign * edge
+        open_rows = rows[is_limit | (sign * end > sign * edge)]
+        if len(open_rows):
+            ax.plot([edge] * len(open_rows), open_rows, arrow, color=colour, clip_on=False)
+        for row, value in zip(rows[is_limit], estimate[is_limit], strict=True):
+            place = {
+                "xytext": (0, 5),
+                "textcoords": "offset points",
+                "ha": "right" if sign > 0 else "left",
+            }
+            ax.annotate(f"estimate {value:g}", (edge, row), color=colour, fontsize="small", **place)
+
+
+def log_axis(ax: Any) -> None:
+    """A logarithmic horizontal axis, labelled with plain numbers."""
+    ax.set_xscale("log")
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    if decades < 0.7:
+        ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    else:
+        ax.xaxis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,), numticks=8)
+        )
+    ax.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+
+
+def observed(ax: Any, shares: pd.DataFrame, i: int, shift: float = 0.0) -> None:
+    """Hollow points at ``value`` and ``share``, whose area goes by ``n``."""
+    sizes = 8 + 30 * shares["n"] / shares["n"].max()
+    look = {"facecolors": "none", "edgecolors": style(i)["color"], "linewidths": 0.8, "alpha": 0.8}
+    ax.scatter(
+        shares["value"] + shift if shift else shares["value"], shares["share"], sizes, **look
+    )
+
+
+def rug(ax: Any, values: Any) -> None:
+    """A tick for each value, or for evenly many of them, along the foot of the axes."""
+    ticks = _spaced(pd.Series(values).dropna().sort_values().to_frame()).iloc[:, 0].unique()
+    look = {"color": "0.2", "alpha": 0.35, "markersize": 6, "markeredgewidth": 0.6}
+    ax.plot(ticks, np.full(len(ticks), 0.012), "|", transform=ax.get_xaxis_transform(), **look)
+
+
+def predictive(ax: Any, places: Any, drawn: Any, seen: Any, names: Any = None) -> None:
+    """The middle 50% and 95% of some `drawn` statistics, and those that were `seen`."""
+    for level, width in ((0.95, 1.2), (0.5, 5.0)):
+        ends = np.nanquantile(drawn, [0.5 - level / 2, 0.5 + level / 2], axis=0)
+        ax.vlines(places, *ends, color=COLOURS[5], linewidth=width, label=f"{level:.0%} predictive")
+    ax.plot(places, seen, "o", color="black", markersize=4, label="observed")
+    if names is not None:
+        ax.set_xticks(places, list(map(text, names)), **_tilt(names))
+
+
+def _tilt(names: Sequence[Any]) -> dict[str, Any]:
+    return {"rotation": 35, "ha": "right"} if sum(len(text(name)) for name in names) > 28 else {}
 
 
 def caterpillar(means: pd.DataFrame, margins: pd.DataFrame, ax: Any) -> Any:
@@ -199,16 +261,18 @@ def accuracy(curve: pd.DataFrame, ax: Any) -> Any:
     return ax.figure
 
 
-def calibration(bins: pd.DataFrame, design_effect: float, ax: Any) -> Any:
-    """Observed shares, with Wilson intervals, against predicted ones."""
+def calibration(bins: pd.DataFrame, design_effect: float, curve: pd.DataFrame, ax: Any) -> Any:
+    """Observed shares, with Wilson intervals, against predicted ones; and their smooth curve."""
     (ax,) = panels(1, ax, size=(4.2, 4.0))
+    _band(ax, curve["predicted"], curve, None, 0)
     predicted, observed = bins["expected"] / bins["n"], bins["observed"] / bins["n"]
     pull = critical_value(0.05) ** 2 * bins["squares"] / bins["n"] ** 2 * design_effect
     centre = (observed + pull / 2) / (1 + pull)
     half = np.sqrt(pull * observed * (1 - observed) + pull**2 / 4) / (1 + pull)
-    ax.vlines(predicted, centre - half, centre + half, color=COLOURS[0], linewidth=1)
-    ax.plot(predicted, observed, "o", color=COLOURS[0], markersize=4)
-    ends = [np.nanmin([predicted, centre - half]), np.nanmax([predicted, centre + half])]
+    ax.vlines(predicted, centre - half, centre + half, color="0.25", linewidth=0.8)
+    ax.plot(predicted, observed, "o", color="0.25", markersize=4)
+    shown = np.concatenate([predicted, centre - half, centre + half, curve["predicted"]])
+    ends = [np.nanmin(shown), np.nanmax(shown)]
     ax.plot(ends, ends, **GUIDE)
     ax.set(xlabel="Predicted probability", ylabel="Observed share", title="Calibration")
     return ax.figure

@@ -91,7 +91,7 @@ def _stacked(fit: Fit, sample: Sample, pulls: Array, weights: list[Array]) -> tu
 
 def _alone(fit: Fit, sample: Sample, weights: Callable[[Sample], Array]) -> tuple[Array, int]:
     # A penalty goes by the mean weight, so there the rows of weight zero must stay.
-    rows = sample.map(functools.partial(_weighted, weights, fit.estimator.is_penalised))
+    rows = sample.map(functools.partial(reweighted, weights, fit.estimator.is_penalised))
     problem = problem_of(replace(fit.problem.dataset, rows=rows), fit.problem.family)
     start = np.where(fit.on_boundary, np.clip(fit.theta, -2, 2), fit.theta)
     try:
@@ -103,7 +103,8 @@ def _alone(fit: Fit, sample: Sample, weights: Callable[[Sample], Array]) -> tupl
     return refit.theta, _CONVERGED if refit.converged else _FAILED
 
 
-def _weighted(weights: Callable[[Sample], Array], keeps_zeros: bool, sample: Sample) -> Sample:
+def reweighted(weights: Callable[[Sample], Array], keeps_zeros: bool, sample: Sample) -> Sample:
+    """The sample under other sampling weights."""
     sample = replace(sample, sampling=weights(sample), replicates=None)
     if keeps_zeros or sample.sampling is None or sample.sampling.all():
         return sample

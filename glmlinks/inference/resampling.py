@@ -156,7 +156,7 @@ class Bootstrap(Resampled):
     def estimate(self, fit: Fit, dispersion: float) -> dict[str, Any]:
         """See `Covariance.estimate`. It adds the ``draws`` of theta."""
         dataset = self.labelled(fit.problem.dataset)
-        urn = _Urn(dataset)
+        urn = Urn(dataset)
         weights = functools.partial(urn.weights, self.seed)
         draws, deviations, counts = self._refitted(
             fit, dataset.sample, weights, self.reps, self.progress
@@ -198,7 +198,7 @@ class Bootstrap(Resampled):
         return with_labels(dataset, {"cluster": self.ways[0]}) if self.ways else with_psus(dataset)
 
 
-class _Urn:
+class Urn:
     """What a bootstrap draws from: entries, each of which stands for one unit or for several.
 
     In a survey, one PSU fewer than were sampled is drawn in each stratum, and the weights are

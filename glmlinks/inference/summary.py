@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import functools
 import html
 import io
 import re
@@ -18,7 +19,8 @@ from statsmodels.iolib import summary as sm_summary
 from statsmodels.iolib.table import SimpleTable
 
 _WIDTH = 78
-_SIDES = {"l": "left", "r": "right"}
+_SIDES = {"l": "left", "r": "right", "c": "center; white-space: nowrap; padding: 0 0.7em"}
+_NUMBER = r"-?(?:inf|\d[\d.,]*(?:e[+-]\d+)?)"
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -42,9 +44,9 @@ class Section:
     header : list of str
         Empty for none.
     rows : list of list of str
-        A row of one cell is a heading.
+        A row of one cell is a heading, and an empty one a rule.
     align : str
-        "l" or "r" for each column.
+        "l" or "r" for each column; or "c" for numbers with stars and brackets.
     """
 
     header: Sequence[str]
@@ -66,9 +68,16 @@ class Section:
         header = [heading or "", *map(str, frame.columns)]
         return cls(header, rows, "l" + "r" * frame.shape[1])
 
+    def padded(self, row: Sequence[str]) -> list[str]:
+        """A row in fixed-width text, where stars and brackets hang to the right."""
+        return [
+            text.ljust(len(text.rstrip("*)]")) + 3) if side == "c" else text
+            for text, side in zip(row, self.align, strict=False)
+        ]
+
     def widths(self) -> list[int]:
         """The display width of each column."""
-        rows = [row for row in (self.header, *self.rows) if len(row) == len(self.align)]
+        rows = [self.padded(r) for r in (self.header, *self.rows) if len(r) == len(self.align)]
         return [max((_width(row[j]) for row in rows), default=0) for j in range(len(self.align))]
 
 
@@ -131,7 +140,7 @@ class Summary(sm_summary.Summary):
 
     def as_latex(self) -> str:
         """The summary as LaTeX tables, which need the booktabs package."""
-        lines = [r"\begin{center}", rf"\textbf{{{_latex(self.title)}}}\par\smallskip"]
+        lines = [r"\begin{center}", rf"\textbf{{{_latex(self.title)}}}\par\nopagebreak\smallskip"]
         for section in self.sections:
             lines += [rf"\begin{{tabular}}{{{section.align}}}", r"\toprule"]
             if section.header:
@@ -145,7 +154,8 @@ class Summary(sm_summary.Summary):
         """The summary as comma-separated values."""
         rows = [row for s in self.sections for row in (s.header, *s.rows) if row]
         output = io.StringIO()
-        csv.writer(output).writerows([[self.title], *rows, *([note] for note in self.notes)])
+        rows = [[self.title], *rows, *([note] for note in self.notes)]
+        csv.writer(output).writerows(map(_not_a_formula, row) for row in rows)
         return output.getvalue()
 
     def __str__(self) -> str:
@@ -210,8 +220,14 @@ def number(value: float, decimals: int = 4) -> str:
     return f"{value + 0.0:.{decimals}f}" if is_fixed else f"{value:.2e}"
 
 
-def row_format(errors: Any) -> Callable[[float, Sequence[float]], list[str]]:
-    """Formats a row's numbers, given its error. The smallest error sets the table's decimals."""
+def row_format(
+    errors: Any, digits: int | None = None
+) -> Callable[[float, Sequence[float]], list[str]]:
+    """Formats a row's numbers, given its error. By default the least error sets the decimals."""
+    if digits is not None:
+        if not isinstance(digits, int | np.integer) or not 0 <= digits <= 15:
+            raise ValueError(f"digits must be a whole number from 0 to 15, not {digits!r}.")
+        return functools.partial(_with_digits, digits)
     usable = [error for error in np.ravel(errors) if error >= 1e-5]
     decimals = int(np.clip(1 - np.floor(np.log10(min(usable, default=1))), 4, 6))
 
@@ -221,6 +237,18 @@ def row_format(errors: Any) -> Callable[[float, Sequence[float]], list[str]]:
         return [f"{value:.3e}" if error > 0 else number(value) for value in values]
 
     return show
+
+
+def _with_digits(digits: int, error: float, values: Sequence[float]) -> list[str]:
+    """A row whose error would round to zero gets the decimals that show two of its digits."""
+    if 0 < error < 0.5 * 10.0**-digits:
+        digits = int(1 - np.floor(np.log10(error)))
+    if digits > 15 or error > 1e7:
+        return [f"{value:.2e}" for value in values]
+    return [
+        f"{round(value, digits) + 0.0:.{digits}f}" if abs(value) < 1e12 else f"{value:.2e}"
+        for value in values
+    ]
 
 
 def p_value(value: float) -> str:
@@ -248,23 +276,36 @@ def _width(text: str) -> int:
 def _text_rows(section: Section, rows: Iterable[Sequence[str]], width: int) -> list[str]:
     widths = section.widths()
     # Spare room goes before the numbers, or between the two lists of facts.
-    gaps = [j for j in range(1, len(widths)) if section.align[j] == "r"] or [len(widths) - 1]
+    gaps = [j for j in range(1, len(widths)) if section.align[j] != "l"] or [len(widths) - 1]
     gaps = [2] if section.align == "lllr" and not section.header else gaps
     share, extra = divmod(width - sum(widths) - 2 * (len(widths) - 1), len(gaps))
     spaces = [0] + [2 + share if j in gaps else 2 for j in range(1, len(widths))]
     spaces[gaps[0]] += extra
     lines = []
     for row in rows:
-        line = ""
-        for text, space, own, align in zip(row, spaces, widths, section.align, strict=False):
+        if len(row) < 2:
+            lines.append(
+                f"-- {row[0]} " + "-" * (width - _width(row[0]) - 4) if row else "-" * width
+            )
+            continue
+        line, cells = "", section.padded(row)
+        for text, space, own, align in zip(cells, spaces, widths, section.align, strict=False):
             padding = " " * (own - _width(text))
             line += " " * space + (text + padding if align == "l" else padding + text)
-        heading = f"-- {row[0]} " + "-" * (width - _width(row[0]) - 4)
-        lines.append(line.rstrip() if len(row) > 1 else heading)
+        lines.append(line.rstrip())
     return lines
 
 
+def _not_a_formula(text: str) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = text.startswith(tuple("=+-@")) and not re.fullmatch(rf"{_NUMBER}\**", text)
+    return f"'{text}" if is_formula else text
+
+
 def _html_row(section: Section, row: Sequence[str], tag: str) -> str:
+    if not row:
+        span = f'colspan="{len(section.align)}" style="padding: 0; border-top: 1px solid"'
+        return f"<tr><td {span}></td></tr>"
     if len(row) == 1:
         span = f'colspan="{len(section.align)}" style="text-align: left"'
         return f"<tr><th {span}>{html.escape(row[0])}</th></tr>"
@@ -276,12 +317,16 @@ def _html_row(section: Section, row: Sequence[str], tag: str) -> str:
 
 
 def _latex(text: str) -> str:
-    if re.fullmatch(r"-[\d.]+", text):
-        return f"${text}$"
+    if found := re.fullmatch(r"(-?\d+\.?\d*)(\*+)", text):
+        return rf"${found[1]}$\rlap{{$^{{{found[2]}}}$}}"
+    if re.fullmatch(r"-[\d.]+|\[-?[\d.]+, -?[\d.]+\]", text):
+        return "$" + text.replace(" ", "\\ ") + "$"
     return "".join(_LATEX.get(character, character) for character in text)
 
 
 def _latex_row(section: Section, row: Sequence[str]) -> str:
+    if not row:
+        return r"\midrule"
     if len(row) == 1:
         return rf"\multicolumn{{{len(section.align)}}}{{l}}{{\textit{{{_latex(row[0])}}}}} \\"
     return " & ".join(map(_latex, row)) + r" \\"

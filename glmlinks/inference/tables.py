@@ -1,8 +1,8 @@
-"""The summary of a fit, and its odds ratios."""
+"""The summary of a fit."""
 
 from __future__ import annotations
 
-from collections import Counter
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -19,8 +19,10 @@ from glmlinks.fitting.problem import Problem
 from glmlinks.inference import limits
 from glmlinks.inference.estimates import Estimates
 from glmlinks.inference.fitted import BLIND_NOTE, Inference, remembered
+from glmlinks.inference.legend import Facts, Legend, View, chosen, omission_notes
 from glmlinks.inference.panel_notes import absorbed_facts, absorbed_notes, short_panel_note
 from glmlinks.inference.summary import Section, Summary, interval_header, p_value, row_format
+from glmlinks.inference.uncertainty import Uncertainty
 from glmlinks.numerics import Array
 
 #: A dispersion from which errors are too small by half.
@@ -35,14 +37,19 @@ def coefficients(inference: Inference, alpha: float) -> list[Array]:
 
 
 def summary(
-    inference: Inference, title: str, yname: str | None, xname: Sequence[str] | None, alpha: float
+    inference: Inference,
+    title: str,
+    yname: str | None,
+    xname: Sequence[str] | None,
+    alpha: float,
+    view: View = View(),
 ) -> Summary:
     """The estimates, with what is needed to read them."""
-    fit, family, parameters = inference.fit, inference.fit.problem.family, inference.fit.parameters
+    fit, parameters = inference.fit, inference.fit.parameters
     if xname is not None and len(xname) != parameters.size:
         raise ValueError(f"xname needs {parameters.size} names, one for each parameter.")
     numbers = np.column_stack(coefficients(inference, alpha))
-    show, cells = row_format(numbers[:, 1]), []
+    show, cells = row_format(numbers[:, 1], view.digits), []
     for i, (coef, error, z, p, *ends) in enumerate(numbers):
         texts = show(error, [coef, error, *ends])
         # A scalar's test is in the notes.
@@ -50,7 +57,16 @@ def summary(
         cells.append([*texts[:2], *test, *texts[2:]])
     statistic = inference.delta.statistic
     header = ["", "coef", "std err", statistic, f"P>|{statistic}|", *interval_header(alpha)]
-    rows = parameter_rows(fit.problem, cells, xname) + _derived_rows(inference, numbers, show)
+    rows, omitted = parameter_rows(fit.problem, cells, view, xname)
+    rows += [] if view.keep else _derived_rows(inference, numbers, show)
+    left, right = facts(inference, yname)
+    head = Section.of_facts(left, right + inference.fit_facts())
+    return Summary(title, [head, Section(header, rows, "lrrrrrr")], omitted + _notes(inference))
+
+
+def facts(inference: Inference, yname: str | None = None) -> tuple[Facts, Facts]:
+    """What was fitted and how; and to how many rows."""
+    fit, family = inference.fit, inference.fit.problem.family
     is_quasi = inference.covariance.scale or family.is_quasi
     left = [
         *family.outcome_facts(fit.problem.spec, yname),
@@ -65,8 +81,29 @@ def summary(
         right.append(("Groups", f"{fit.approximation.groups:,}"))
     if inference.totals["trials"] != inference.nobs:
         right.append(("Trials", f"{inference.totals['trials']:,.0f}"))
-    facts = Section.of_facts(left, right + inference.fit_facts())
-    return Summary(title, [facts, Section(header, rows, "lrrrrrr")], _notes(inference))
+    return left, right
+
+
+def of_parameters(inference: Inference) -> Estimates:
+    """The parameters as a table of estimates."""
+    fit = inference.fit
+
+    def spread() -> Uncertainty:
+        if (own := inference.percentiles) is not None:
+            return own.of(fit.parameters.natural(own.params), None)
+        return inference.delta.of(fit.params, np.eye(fit.parameters.size))
+
+    notes = [*limits.notes(inference), *inference.delta.notes]
+    return Estimates(
+        pd.DataFrame({"term": fit.parameters.names, "contrast": ""}),
+        lambda alpha: np.column_stack(coefficients(inference, alpha)),
+        spread,
+        "Coefficients",
+        notes,
+        legend=Legend.of_parameters(fit.problem, operator.add(*facts(inference))),
+        statistic=inference.delta.statistic,
+        complete_df=inference.complete_df,
+    )
 
 
 class Summary2(summary2.Summary):
@@ -93,18 +130,20 @@ class Summary2(summary2.Summary):
 
 
 def parameter_rows(
-    problem: Problem, cells: list[list[str]], names: Sequence[str] | None = None
-) -> list[list[str]]:
-    """Each parameter's cells with its name, under the headings of equations and blocks."""
-    rows, equations, parameters = [], problem.spec.equations, problem.parameters
-    for equation, slot in zip(equations, parameters.slots, strict=False):
-        rows += [[equation.name]] if len(equations) > 1 else []
-        own = equation.design.names if names is None else names[slot]
-        rows += [[name, *row] for name, row in zip(own, cells[slot], strict=True)]
-    for block in parameters.blocks:
-        rows += [] if [block.heading] in rows else [[block.heading]]
-        rows += [[(names or parameters.names)[i], *cells[i]] for i in parameters.positions(block)]
-    return rows
+    problem: Problem, cells: list[list[str]], view: View, names: Sequence[str] | None = None
+) -> tuple[list[list[str]], list[str]]:
+    """The chosen parameters' cells, under their names and headings; and a note on the others."""
+    equations, known = problem.spec.equations, Legend.of_parameters(problem, []).rows
+    if names is None:
+        names = [name for equation in equations for name in equation.design.names]
+        names += problem.parameters.names[len(names) :]
+    is_shown = chosen(known, view.keep, view.drop)
+    rows, heading = [], equations[0].name if len(equations) == 1 else None
+    for i in np.flatnonzero(is_shown).tolist():
+        if known[i].heading != heading:
+            rows.append([heading := known[i].heading])
+        rows.append([names[i], *cells[i]])
+    return rows, omission_notes(known, is_shown)
 
 
 def data_notes(dataset: Dataset) -> list[str]:
@@ -163,78 +202,6 @@ def separation_note(fit: Fit) -> str:
     )
 
 
-#: Each kind of ratio: what its index is, which links have that, and the nearest `contrast`.
-_RATIOS = {
-    "odds": ("log odds", lambda link: link.is_logistic, "odds_ratio"),
-    "risk": ("log risk, with link='log'", lambda link: link.name == "log", "ratio"),
-    "hazard": ("log hazard, with link='cloglog'", lambda link: link.name == "cloglog", "ratio"),
-}
-
-
-def ratios(inference: Inference, kind: str, alpha: float) -> Estimates:
-    """The exponentiated coefficients, without the intercept, as ratios of one of the `_RATIOS`."""
-    fit, spec, family = inference.fit, inference.dataset.spec, inference.fit.problem.family
-    index, suits, measure = _RATIOS[kind]
-    is_suited = family.links and all(map(suits, family.links))
-    if not (is_suited and family.applies_link_to_index(len(spec.equations))):
-        raise ValueError(
-            f"Coefficients are log {kind} ratios only where the index is the {index}. Use "
-            f"contrast({{'x': 1}}, {{'x': 0}}, measure={measure!r}), which serves any model."
-        )
-    labels, positions, scales = [], [], []
-    for equation, slot, link in zip(
-        spec.equations, fit.parameters.slots, family.links, strict=True
-    ):
-        design = equation.design
-        uses = Counter(
-            name for p in design.parts for name in {n for f in p.factors for n in f.variables}
-        )
-        for part in (part for part in design.parts if part.factors):
-            shares = any(uses[n] > 1 or f.width > 1 for f in part.factors for n in f.variables)
-            for column in range(part.start, part.stop):
-                # Without an intercept, the levels of a factor stand in for it.
-                if design.kept[column] and not design.constant[design.ranks[column]]:
-                    labels.append(
-                        [equation.name, design.all_names[column], "shared" if shares else ""]
-                    )
-                    positions.append(slot.start + design.ranks[column])
-                    scales.append(getattr(link, "scale", 1))
-    if not labels:
-        raise ValueError(f"The model has no slopes, and so no {kind} ratios.")
-
-    def numbers(alpha: float) -> Array:
-        logs, errors, z, p, ends = (column[positions] for column in coefficients(inference, alpha))
-        with np.errstate(over="ignore"):
-            values, low, high = np.exp(np.array([logs, *ends.T]) / scales)
-        return np.column_stack([values, values * errors / scales, z, p, low, high])
-
-    frame = pd.DataFrame(labels, columns=["outcome", "term", "contrast"])
-    notes = [
-        family.odds_ratio_meaning,
-        "Tests are of a ratio of 1; intervals are made on the log scale.",
-    ]
-    notes += inference.percentiles.notes if inference.percentiles else []
-    notes += limits.notes(inference) + inference.delta.notes[1:]
-    if frame["contrast"].any():
-        notes.append(
-            "shared: the variable has other terms too, so this is not the ratio for a change "
-            f"in it. For that, use contrast(..., measure={measure!r}, at='mean')."
-        )
-    frame = frame if len(spec.outcomes) > 1 else frame.drop(columns="outcome")
-    statistic = inference.delta.statistic
-    return Estimates(
-        frame,
-        numbers,
-        f"{kind.capitalize()} ratios",
-        notes,
-        statistic=statistic,
-        null=1.0,
-        alpha=alpha,
-        complete_df=inference.complete_df,
-    )
-
-
-@np.errstate(divide="ignore")
 def _derived_rows(
     inference: Inference, numbers: Array, show: Callable[[float, Sequence[float]], list[str]]
 ) -> list[list[str]]:

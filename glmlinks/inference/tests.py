@@ -18,12 +18,13 @@ from glmlinks.data.sources import read_matrix
 from glmlinks.fitting.parameters import Parameters, Restriction, by_label
 from glmlinks.fitting.problem import Problem
 from glmlinks.fitting.separation import SeparationWarning
+from glmlinks.inference import joint
 from glmlinks.inference.fitted import BLIND_NOTE, Inference
 from glmlinks.inference.hypotheses import HypothesisTest
 from glmlinks.inference.profiles import drop, require_maximum, require_profile, restricted_maximum
 from glmlinks.inference.sandwich import unit_products
 from glmlinks.numerics import Array
-from glmlinks.numerics.linalg import independent_columns, inverse_within, square_root, triangle
+from glmlinks.numerics.linalg import inverse_within, square_root
 from glmlinks.numerics.parallel import serial_blas
 
 Test = Callable[[Inference, Restriction], HypothesisTest]
@@ -40,7 +41,7 @@ def wald(inference: Inference, restriction: Restriction) -> HypothesisTest:
             powers = fit.parameters.each(1, lambda scalar: 2 if scalar.is_spread else 1)
             gaps = _combined(inference, part.matrix / powers)
         loadings = inference.loadings(part.matrix, is_unbounded=not is_edge)
-        return _quadratic_form(gaps, loadings, part.matrix @ fit.parameters.basis)
+        return joint.quadratic_form(gaps, loadings, part.matrix @ fit.parameters.basis)
 
     name, size = f"Wald test of {restriction.name}", len(restriction.matrix)
     value = _beyond_the_given(statistic, restriction)
@@ -137,7 +138,9 @@ def score(
         variance = covariance.around(at.problem, at.theta, at.bread, at.free)["matrix"]
     variance = variance if covariance.is_sandwich else variance * inference.scale
     rows, notes = restriction.matrix @ inference.fit.parameters.basis, at.notes
-    statistic = _quadratic_form(rows @ at.bread @ at.gradient, rows @ square_root(variance), rows)
+    statistic = joint.quadratic_form(
+        rows @ at.bread @ at.gradient, rows @ square_root(variance), rows
+    )
     if is_blind(inference, restriction):
         statistic, notes = np.nan, [BLIND_NOTE]
     name = f"Score test of {restriction.name}"
@@ -191,7 +194,7 @@ def read_or_own(inference: Inference, hypothesis: Any) -> Restriction:
 
 def read(parameters: Parameters, hypothesis: Any) -> Restriction:
     """A user's hypothesis about the reported parameters, as one about the unbounded ones."""
-    matrix, values = _independent(parameters, *_constraints(parameters, hypothesis))
+    matrix, values = joint.independent(*_constraints(parameters, hypothesis), parameters.basis)
     on_boundary = False
     for i, scalar in parameters.scalars.items():
         for row in np.flatnonzero(matrix[:, i]):
@@ -214,11 +217,8 @@ def each_row(
     with np.errstate(all="ignore"):
         effect = np.where(sides == 0, _combined(inference, matrix), sides * np.inf)
         error = np.linalg.norm(_loadings(inference, matrix, cov_p), axis=1)
-        statistic = (effect - values) / error
-    shared = {"effect": effect, "sd": error, "df_denom": _df_denom(inference)}
-    if inference.covariance.use_t if use_t is None else use_t:
-        return ContrastResults(t=statistic, **shared)
-    return ContrastResults(statistic=statistic, distribution="norm", **shared)
+    use_t = inference.covariance.use_t if use_t is None else use_t
+    return joint.row_tests(effect, error, values, _df_denom(inference), bool(use_t))
 
 
 def all_rows(
@@ -226,23 +226,18 @@ def all_rows(
 ) -> ContrastResults:
     """Statsmodels' ``wald_test``."""
     parameters = inference.fit.parameters
-    matrix, values = _independent(parameters, *_constraints(parameters, hypothesis))
+    matrix, values = joint.independent(*_constraints(parameters, hypothesis), parameters.basis)
     gaps, df = _combined(inference, matrix) - values, len(matrix)
-    statistic = _quadratic_form(
+    statistic = joint.quadratic_form(
         gaps, _loadings(inference, matrix, cov_p), matrix @ parameters.basis
     )
     if inference.fit.sides(matrix).any():
         warn("An infinite coefficient has no Wald test. Use lr_test.", SeparationWarning)
     elif np.isnan(statistic):
-        warn("The covariance of the tested combinations is singular or undefined.", RuntimeWarning)
-    if inference.covariance.use_t if use_f is None else use_f:
-        if inference.covariance.adjusts_wald and inference.covariance.use_t:
-            test = inference.joint_test("", statistic, df)
-            return ContrastResults(F=test.statistic, df_denom=test.df_denom, df_num=df)
-        return ContrastResults(F=statistic / df, df_denom=_df_denom(inference), df_num=df)
-    return ContrastResults(
-        chi2=statistic, df_denom=df, statistic=statistic, distribution="chi2", distargs=(df,)
-    )
+        warn(joint.SINGULAR, RuntimeWarning)
+    own = inference.covariance
+    denominator = _df_denom(inference) if (own.use_t if use_f is None else use_f) else np.inf
+    return joint.joint_test(statistic, df, denominator, bool(own.adjusts_wald and own.use_t))
 
 
 def by_term(
@@ -347,37 +342,10 @@ def _beyond_the_given(statistic: Callable[[Restriction], float], restriction: Re
     return whole - statistic(Restriction.of_zeros("", restriction.given))
 
 
-def _quadratic_form(gaps: Array, loadings: Array, rows: Array) -> float:
-    """``gaps' V^-1 gaps`` for ``V = loadings @ loadings.T``; NaN if V is singular.
-
-    `rows` are the tested combinations in theta. Made orthogonal, they keep a hypothesis about
-    nearly dependent columns, such as the powers of a year, from looking singular.
-    """
-    if not (len(gaps) and np.isfinite(gaps).all() and np.isfinite(loadings).all()):
-        return np.nan
-    both = linalg.solve_triangular(triangle(rows.T), np.column_stack([gaps, loadings]), trans="T")
-    lengths = np.linalg.norm(both[:, 1:], axis=1)
-    if not (lengths > 0).all():
-        return np.nan
-    vectors, values, _ = np.linalg.svd(both[:, 1:] / lengths[:, None], full_matrices=False)
-    if len(values) < len(gaps) or values[-1] < 2e-7 * values[0]:
-        return np.nan
-    return float(np.sum(((both[:, 0] / lengths) @ vectors / values) ** 2))
-
-
 def _constraints(parameters: Parameters, hypothesis: Any) -> tuple[Array, Array]:
     if isinstance(hypothesis, tuple) and len(hypothesis) == 2:
         hypothesis = by_label("The columns", hypothesis[0], parameters.names), hypothesis[1]
     return constraints(by_label("The columns", hypothesis, parameters.names), parameters.names)
-
-
-def _independent(parameters: Parameters, matrix: Array, values: Array) -> tuple[Array, Array]:
-    scaled = matrix @ parameters.basis
-    kept = independent_columns(scaled.T)
-    with_values = independent_columns(np.column_stack([scaled, values]).T)
-    if not kept.any() or with_values.sum() > kept.sum():
-        raise ValueError("The hypothesis is empty or contradicts itself.")
-    return matrix[kept], values[kept]
 
 
 def _combined(inference: Inference, matrix: Array) -> Array:

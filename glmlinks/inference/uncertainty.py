@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy import special
@@ -67,6 +67,21 @@ class Uncertainty(Protocol):
     def complete_df(self) -> float | None:
         """The degrees of freedom that pooling starts from; None if it cannot be pooled."""
 
+    @property
+    def df(self) -> float:
+        """Those of t and F tests; inf for normal and chi-square ones."""
+
+    @property
+    def adjusts_wald(self) -> bool:
+        """Whether joint tests are a survey's."""
+
+    @property
+    def root(self) -> Array:
+        """A square root of the covariance of `params`."""
+
+    def of(self, values: Array, jacobian: Array | None) -> Uncertainty:
+        """That of some quantities, as if they were the parameters."""
+
     def summarize(self, values: Array, jacobian: Array | None, scale: Scale, alpha: float) -> Array:
         """A row of `COLUMNS` for each entry along the last axis of `values`."""
 
@@ -86,6 +101,7 @@ class DeltaMethod:
     blind : ndarray or None
         A root of the model-based covariance within the directions that a sandwich cannot see.
     complete_df : float
+    adjusts_wald : bool
     """
 
     params: Array
@@ -94,6 +110,7 @@ class DeltaMethod:
     notes: list[str]
     blind: Array | None = None
     complete_df: float = np.inf
+    adjusts_wald: bool = False
     order = 1
 
     @property
@@ -113,9 +130,18 @@ class DeltaMethod:
             loadings[unseen > _MOST_UNSEEN * np.linalg.norm(loadings, axis=1)] = np.nan
         return np.hstack([loadings, further]) if further.size else loadings
 
+    def of(self, values: Array, jacobian: Array | None) -> DeltaMethod:
+        """See `Uncertainty.of`."""
+        assert jacobian is not None
+        return replace(self, params=values, root=self.loadings(jacobian), blind=None)
+
     def spread(self, values: Array, jacobian: Array) -> Array:
-        """The standard errors. What is at a limit has none."""
-        loadings = self.loadings(jacobian)
+        """The standard errors."""
+        return self.lengths(values, self.loadings(jacobian))
+
+    @staticmethod
+    def lengths(values: Array, loadings: Array) -> Array:
+        """The standard errors that go with some loadings. What is at a limit has none."""
         spread = np.sqrt(np.einsum("ij,ij->i", loadings, loadings))
         spread[~np.isfinite(values) | (spread == 0)] = np.nan
         return spread
@@ -124,7 +150,11 @@ class DeltaMethod:
     def summarize(self, values: Array, jacobian: Array | None, scale: Scale, alpha: float) -> Array:
         """A row of `COLUMNS` for each value."""
         assert jacobian is not None
-        spread = self.spread(values, jacobian)
+        return self.with_spread(values, self.spread(values, jacobian), scale, alpha)
+
+    @np.errstate(all="ignore")
+    def with_spread(self, values: Array, spread: Array, scale: Scale, alpha: float) -> Array:
+        """`summarize`, given the standard errors."""
         estimate, error = scale.back(values), scale.slope(values) * spread
         statistic = values / spread if scale.tests_here else estimate / error
         margin = critical_value(alpha, self.df) * spread
@@ -133,14 +163,61 @@ class DeltaMethod:
 
 
 @dataclass(frozen=True, eq=False)
-class Percentiles:
-    """The bootstrap. The first row of `params` is the estimate, and the others its replicates."""
+class Sampled:
+    """What a bootstrap and a posterior share: `params` has a row for each draw."""
 
     params: Array
+    order = 0
+
+    @property
+    def draws(self) -> Array:
+        """The rows that are draws."""
+        return self.params
+
+    @property
+    def root(self) -> Array:
+        """See `Uncertainty.root`."""
+        return (self.draws - self.draws.mean(axis=0)).T / np.sqrt(len(self.draws) - 1)
+
+    def of(self, values: Array, jacobian: Array | None) -> Self:
+        """See `Uncertainty.of`."""
+        return replace(self, params=values)
+
+
+@dataclass(frozen=True, eq=False)
+class OverDraws(Sampled):
+    """A posterior."""
+
+    notes: list[str]
+    statistic = ""
+    complete_df = None
+    df = np.inf
+    adjusts_wald = False
+
+    @np.errstate(all="ignore")
+    def summarize(self, values: Array, jacobian: Array | None, scale: Scale, alpha: float) -> Array:
+        """The mean (of a ratio, the median), the sd and the equal-tailed interval; no test."""
+        draws = scale.back(values)
+        no_test = np.full((2, draws.shape[1]), np.nan)
+        ends = np.quantile(draws, [alpha / 2, 1 - alpha / 2], axis=0)
+        # A ratio need not have a posterior mean.
+        centre = np.median(draws, axis=0) if scale is LOG else draws.mean(axis=0)
+        return np.vstack([centre, draws.std(axis=0, ddof=1), no_test, ends]).T
+
+
+@dataclass(frozen=True, eq=False)
+class Percentiles(Sampled):
+    """The bootstrap. The first row of `params` is the estimate, and the others its replicates."""
+
     df: float
     notes: list[str]
     complete_df: float
-    order = 0
+    adjusts_wald: bool = False
+
+    @property
+    def draws(self) -> Array:
+        """See `Sampled.draws`."""
+        return self.params[1:]
 
     @property
     def statistic(self) -> str:

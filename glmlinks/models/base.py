@@ -88,7 +88,8 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
         data : DataFrame
             From pandas, polars or Dask; or a dict of columns. It is never changed.
         subset : array_like or str, optional
-            The rows to use: truth values, a column of them, or index labels.
+            The rows to use: a condition such as ``"age > 40"``, truth values, a column of them,
+            or index labels.
         eval_env : int or mapping, optional
             Where the formula finds names that are not columns. By default, where it is called.
         **options

@@ -43,7 +43,7 @@ RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
         ),
     ),
     "factor": (Factor, _fields("expression", "levels", "width", "is_rowwise", "is_indicator")),
-    "part": (Part, _fields("term", "factors", "contrasts", "start", "stop")),
+    "part": (Part, _fields("term", "factors", "contrasts", "start", "stop", "place")),
     "design": (
         Design,
         _fields("parts", "all_names", "kept", "aliases", "basis", "is_rotated", "constant"),
@@ -94,6 +94,7 @@ RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
 #: For each kind of record, the fields that earlier formats lack, with the value that they had.
 ADDED: dict[str, dict[str, Any]] = {
     "expression": {"is_rowwise": True, "keeps_types": False, "witness": None},
+    "part": {"place": 0},
     "specification": {"survey": None, "absorbed": None, "random": None},
 }
 

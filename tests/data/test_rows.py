@@ -180,3 +180,37 @@ def test_labelled_new_data_are_never_matched_by_position():
     close(np.asarray(results.predict(x.iloc[0, ::-1])), results.fittedvalues[0])
     with pytest.raises(ValueError, match="no column 'exposure'"):
         results.predict(x.rename(columns={"exposure": "other"}))
+
+
+@pytest.mark.parametrize(
+    ("condition", "expected"),
+    [
+        ("x > 0 and g == 'a'", lambda d: (d["x"] > 0) & (d["g"] == "a")),
+        ("`my z` < 1 & g != 'a'", lambda d: (d["my z"] < 1) & d["g"].isin(["b", "c"])),
+        ("not `my z` > 0", lambda d: d["my z"] <= 0),
+        ("`my z` > 0 or wave in [0, 1]", lambda d: (d["my z"] > 0) | (d["wave"] < 2)),
+        ("g != 'a' or x > 1", lambda d: d["g"].isin(["b", "c"]) | (d["x"] > 1)),
+        ("g.notna()", lambda d: d["g"].notna()),
+    ],
+)
+def test_a_subset_may_be_a_condition_which_missing_values_do_not_meet(condition, expected):
+    data = simulated().rename(columns={"z": "my z"})
+    data.loc[::7, "my z"], data.loc[::5, "g"] = np.nan, None
+    for frame in (data, data.astype({"g": "category"})):
+        rows = gl.logit("y ~ x", frame, subset=condition).fit().fittedvalues.index
+        assert rows.equals(data.index[expected(data)])
+
+
+@pytest.mark.parametrize(
+    ("formula", "subset", "message"),
+    [
+        ("y ~ x", "xx > 0", "'xx' is not defined"),
+        ("y ~ x", "x + 1", "not true or false"),
+        ("y ~ x + strata(unit)", None, "gl.clogit"),
+        ("y ~ s(x)", None, r"ns\(x, df=4\)"),
+        ("y ~ x + offset(z)", None, "offset='column'"),
+    ],
+)
+def test_rs_habits_and_bad_conditions_get_our_form(formula, subset, message):
+    with pytest.raises(ValueError, match=message):
+        gl.logit(formula, simulated(), subset)

@@ -25,14 +25,18 @@ from tests.support import (
     simulated,
 )
 
-DATA = simulated()
-DATA["exposure"] /= 4  # so that it pushes no risk under the identity link to a bound
+DATA = simulated().assign(slight=lambda data: data["exposure"] / 4)
 pytestmark = pytest.mark.parametrize("name", MODELS)
+
+
+def offset_for(name):
+    """Whole offsets would push some risks to the bounds of the identity link."""
+    return "slight" if name == "identity" else "exposure"
 
 
 @functools.cache
 def fitted(name):
-    return build(name, DATA, offset="exposure").fit()
+    return build(name, DATA, offset=offset_for(name)).fit()
 
 
 def numbers(results):
@@ -45,7 +49,7 @@ def numbers(results):
 @given(seed=st.integers(1, 1000))
 def test_derivatives_are_those_of_the_likelihood(name, seed):
     points = {"points": (40,)} if name == "slopes" else {}
-    model = build(name, DATA, offset="exposure", freq_weights="repeats", **points)
+    model = build(name, DATA, offset=offset_for(name), freq_weights="repeats", **points)
     params = np.asarray(fitted(name).params) * np.random.default_rng(seed).uniform(
         0.8, 1.05, model.nparams
     )
@@ -59,7 +63,9 @@ def test_derivatives_are_those_of_the_likelihood(name, seed):
 @given(seed=st.integers(1, 1000), scale=st.sampled_from([1e-8, 1e8]))
 def test_row_order_and_units_do_not_matter(name, seed, scale):
     other = build(
-        name, DATA.sample(frac=1, random_state=seed).assign(x=DATA["x"] * scale), offset="exposure"
+        name,
+        DATA.sample(frac=1, random_state=seed).assign(x=DATA["x"] * scale),
+        offset=offset_for(name),
     ).fit()
     density = len(DATA) * np.log(scale) * (name == "instrumented")
     close([other.llf + density, *other.tvalues], [fitted(name).llf, *fitted(name).tvalues], 1e-5)
@@ -87,12 +93,13 @@ def test_a_frequency_weight_repeats_its_row(name):
 
 
 def test_missing_rows_are_dropped_everywhere(name):
+    offset = offset_for(name)
     holes = DATA.assign(
-        x=DATA["x"].mask(DATA.index % 41 == 0), exposure=DATA["exposure"].mask(DATA.index == 7)
+        x=DATA["x"].mask(DATA.index % 41 == 0), **{offset: DATA[offset].mask(DATA.index == 7)}
     )
     ours, expected = (
-        build(name, data, offset="exposure").fit()
-        for data in (holes, holes.dropna(subset=["x", "exposure"]))
+        build(name, data, offset=offset_for(name)).fit()
+        for data in (holes, holes.dropna(subset=["x", offset]))
     )
     close(numbers(ours), numbers(expected))
     assert "9 with missing values" in str(ours.summary())

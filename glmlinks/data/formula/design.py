@@ -39,6 +39,8 @@ class Part:
     contrasts: tuple[Array | None, ...]
     start: int
     stop: int
+    #: That of its term in the formula, which patsy does not keep to.
+    place: int = 0
 
     def uses(self, names: Iterable[str]) -> bool:
         """Whether any of `names` is one of its variables or factors."""
@@ -238,14 +240,15 @@ def design_of_terms(
         (info,) = patsy.design_matrix_builders([patsy_terms], lambda: [{}], environment)
     except (patsy.PatsyError, ValueError) as error:
         raise ValueError(f"Cannot code the formula's factors: {error}") from None
-    parts, start = [], 0
+    parts, start, places = [], 0, {term: i for i, term in enumerate(patsy_terms)}
     for term, subterms in info.term_codings.items():
         for subterm in subterms:
             codings = [subterm.contrast_matrices.get(factor) for factor in subterm.factors]
             matrices = tuple(None if coding is None else coding.matrix for coding in codings)
             own = tuple(prototype.factor for prototype in subterm.factors)
-            parts.append(Part(term.name(), own, matrices, start, start + subterm.num_columns))
-            start += subterm.num_columns
+            stop = start + subterm.num_columns
+            parts.append(Part(term.name(), own, matrices, start, stop, places[term]))
+            start = stop
     return Design.of(parts, info.column_names)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +21,8 @@ from glmlinks.numerics import Array
 from glmlinks.numerics.differences import rowwise_slope
 
 _UNSEEN = -2
+#: The start of ``C(Q('name'))`` or ``C(Q('name'), ...)``.
+_DECLARED_COLUMN = re.compile(r"""(C|factor)\(Q\((['"])((?!\2).)*\2\)[,)]""")
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,12 @@ class Factor:
     def is_flat(self) -> bool:
         """Whether it changes only in steps, and so has no slope."""
         return self.levels is not None or self.is_indicator
+
+    @property
+    def is_its_column(self) -> bool:
+        """Whether its levels are the values of a column, as those of ``C(stage)`` are."""
+        code = self.expression.code
+        return self.levels is not None and (not code or bool(_DECLARED_COLUMN.match(code)))
 
     @property
     def name(self) -> str:

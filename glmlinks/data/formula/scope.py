@@ -26,6 +26,12 @@ _CONTAINERS = (list, tuple, dict, set, np.ndarray, pd.Series, pd.DataFrame, pd.I
 _ALIGNING = {"fillna", "where", "mask", "clip", "combine_first", "between", "groupby"}
 _ALIGNING |= {"add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge"}
 _LOOKING_UP = {"map", "isin", "replace"}
+#: Our form of some of R's special terms.
+_IN_R = {
+    "strata": "For matched sets, use gl.clogit('y ~ x', data, groups='id'); in a survey, strata=.",
+    "s": "For a smooth term, write ns(x, df=4) or rcs(x, 4); they are not penalised.",
+    "cluster": "Use fit(cov_type='cluster', cov_kwds={'groups': 'id'}).",
+}
 
 
 class _Place(enum.Enum):
@@ -192,6 +198,8 @@ class Scope:
         is_called = place == _Place.CALLED
         if name in self._columns and not is_called:
             return self._columns[name]
+        if is_called and name in _IN_R and not callable(self._namespace.get(name)):
+            raise ValueError(f"Formulas have no {name}(). {_IN_R[name]}")
         is_ours = name in transforms.FUNCTIONS or name in transforms.LEARNERS
         if name in self._namespace and name not in ("C", "I"):
             value = self._namespace[name]

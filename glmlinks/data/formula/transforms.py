@@ -18,7 +18,7 @@ from scipy.interpolate import BSpline
 
 from glmlinks.data.messages import check_choice
 from glmlinks.data.reading.records import Records
-from glmlinks.numerics import Array
+from glmlinks.numerics import Array, splines
 from glmlinks.numerics.parallel import add
 
 
@@ -159,6 +159,50 @@ def _bspline(x: Any, knots: Sequence[float], degree: int) -> Array:
     return BSpline(knots, np.eye(len(knots) - degree - 1), degree)(np.asarray(x, dtype=float))
 
 
+def _ns(
+    x: Argument,
+    df: int | None = None,
+    knots: Any = None,
+    intercept: bool = False,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+) -> str:
+    """R's natural cubic splines."""
+    low, high = x.bounds(lower_bound, upper_bound)
+    if knots is None:
+        if df is None or df != int(df) or df < 1 + intercept:
+            raise ValueError(f"give knots, or a whole df of at least {1 + intercept}")
+        values, repeats = x.whole("A spline without explicit knots")
+        shares = np.linspace(0, 1, int(df) - intercept + 1)[1:-1]
+        knots = quantiles(values, repeats * (low <= values) * (values <= high), shares)
+    return f"_natural(_, {_distinct([low, *np.sort(np.ravel(knots)), high])}, {bool(intercept)})"
+
+
+def _rcs(x: Argument, knots: Any = 5) -> str:
+    """Harrell's restricted cubic splines, with so many knots at his quantiles, or with these."""
+    if np.ndim(knots) == 0:
+        if knots != int(knots) or knots < 3:
+            raise ValueError(f"give at least 3 knots, not {knots!r}")
+        values, repeats = x.whole("A spline without explicit knots")
+        outer = 0.1 if knots == 3 else 0.05 if knots < 7 else 0.025
+        knots = quantiles(values, repeats, np.linspace(outer, 1 - outer, int(knots)))
+        if 10 < x.count < 100:  # his rule keeps five values outside each end
+            knots[[0, -1]] = quantiles(values, repeats, np.array([4, x.count - 5]) / (x.count - 1))
+    if len(knots) < 3:
+        raise ValueError("give at least 3 knots")
+    return f"_restricted(_, {_distinct(np.sort(knots))})"
+
+
+def _distinct(knots: Any) -> list[float]:
+    if not (np.diff(knots) > 0).all():
+        shown = ", ".join(f"{knot:g}" for knot in knots)
+        raise ValueError(
+            f"its knots and bounds, {shown}, must rise. With many tied values, ask for fewer knots "
+            "or list them"
+        )
+    return np.asarray(knots, dtype=float).tolist()
+
+
 def _cubic(
     name: str,
     x: Argument,
@@ -215,6 +259,8 @@ LEARNERS: dict[str, Callable[..., str]] = {
     "scale": _standardize,
     "poly": _poly,
     "bs": _bs,
+    "ns": _ns,
+    "rcs": _rcs,
     "cr": functools.partial(_cubic, "cr"),
     "cc": functools.partial(_cubic, "cc"),
     "te": _tensor,
@@ -246,6 +292,8 @@ FUNCTIONS: dict[str, Any] = {
     "_powers": _powers,
     "_orthonormal": _orthonormal,
     "_bspline": _bspline,
+    "_natural": splines.natural,
+    "_restricted": splines.restricted_cubic,
     "_cr": patsy.builtins.cr,
     "_cc": patsy.builtins.cc,
     "_te": patsy.builtins.te,
@@ -255,7 +303,7 @@ FUNCTIONS: dict[str, Any] = {
 CONTINUOUS = {
     *("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "square", "power", "sin", "cos"),
     *("tanh", "arcsinh", "abs", "maximum", "minimum", "clip"),
-    *("_powers", "_orthonormal", "_bspline", "_cr", "_cc"),
+    *("_powers", "_orthonormal", "_bspline", "_natural", "_restricted", "_cr", "_cc"),
 }
 
 #: Calls that give a matrix, of which the learners pick columns.

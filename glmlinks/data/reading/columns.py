@@ -14,6 +14,7 @@ import pandas as pd
 from pandas.api import types
 
 from glmlinks.data.messages import listing, suggestion
+from glmlinks.data.reading.conditions import evaluated, is_condition, names_in
 from glmlinks.data.reading.foreign import to_column, to_frame
 from glmlinks.numerics import Array
 
@@ -83,14 +84,18 @@ class Table:
 
     def column(self, name: str) -> Cleaned:
         """The column, or the level of the index, called `name`."""
+        return clean(self.raw(name))
+
+    def raw(self, name: str) -> Any:
+        """The same, as the user has it."""
         if name not in self:
             raise ValueError(f"The data have no column {name!r}. {suggestion(name, self.names)}")
         if name.strip() in self._levels:
-            return clean(self.frame.index.get_level_values(self._levels[name.strip()]))
+            return self.frame.index.get_level_values(self._levels[name.strip()])
         labels = self._labels[name.strip()]
         if len(labels) > 1:
             raise ValueError(f"The data have {len(labels)} columns named {name!r}. Rename one.")
-        return clean(self.frame[labels[0]])
+        return self.frame[labels[0]]
 
     def rowwise(self, option: str, value: Any) -> Cleaned:
         """A row-wise option, given as a column name, a number, an array or a Series."""
@@ -125,8 +130,10 @@ class Table:
         )
 
     def mask(self, subset: Any) -> Array:
-        """The rows that `subset` selects: by truth values, a column name or index labels."""
+        """The rows that `subset` selects: by truth values, a column, a condition or labels."""
         index = self.frame.index
+        if is_condition(subset, self):
+            subset = evaluated(subset, {name: self.raw(name) for name in names_in(subset, self)})
         if isinstance(subset, slice):
             subset = index[index.slice_indexer(subset.start, subset.stop, subset.step)]
         if not isinstance(subset, str | pd.Series):

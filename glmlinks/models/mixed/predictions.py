@@ -38,12 +38,15 @@ class MixedPredictor(Predictor):
         Gives their derivatives in the parameters.
     units : pandas.Index or None
         The groups of a lone intercept, which no formula names.
+    drawn : list of ndarray or None
+        For a posterior, what takes the place of the effects' means: see `drawn_effects`.
     """
 
     family: Mixed
     effects: list[Predicted] | None = None
     slopes: Callable[[], list[Array]] | None = None
     units: pd.Index | None = None
+    drawn: list[Array] | None = None
     further_choices = ("conditional",)
 
     @classmethod
@@ -73,7 +76,10 @@ class MixedPredictor(Predictor):
             else:
                 members = self._members(rows.block, k)
             size = own.means.shape[1]
-            values += list((members @ own.means).T)
+            if self.drawn is None:
+                values += list((members @ own.means).T)
+            else:
+                values += [(members @ draws).T for draws in self.drawn[k].T]
             for a in range(size if order else 0):
                 slopes.append(members @ self.slopes()[k][:, a])
                 errors.append(members @ own.errors[a::size])
@@ -155,6 +161,8 @@ class MixedPredictor(Predictor):
             return [f"Population averages over the {noun}."]
         if not any(own.errors.count_nonzero() for own in self.effects):
             return ["Conditional on effects of zero; with no variance, they have no errors."]
+        if self.drawn is not None:
+            return [f"Conditional on draws of each unit's {noun}."]
         new = " A new group has effects of zero." if self.spec.random else ""
         return [f"Conditional on each unit's predicted {noun}, whose own error is included.{new}"]
 

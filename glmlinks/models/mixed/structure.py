@@ -21,6 +21,7 @@ from glmlinks.data.sample import Sample, weigh
 from glmlinks.fitting.parameters import ScalarBlock
 from glmlinks.numerics import Array
 from glmlinks.numerics.jet import Jet, correlation_root
+from glmlinks.numerics.linalg import triangle
 from glmlinks.numerics.scalars import (
     CORRELATION,
     UNBOUNDED,
@@ -142,7 +143,7 @@ class Block:
         """The `free` scalars of the covariance without its least direction, if that is slight."""
         vectors, lengths, _ = np.linalg.svd(self._factor(free))
         lengths[-1] *= lengths[-1] > 0.5 * lengths[0]
-        return np.linalg.qr((vectors * lengths).T, mode="r").T[self._lower]
+        return triangle((vectors * lengths).T).T[self._lower]
 
     @np.errstate(all="ignore")
     def as_reported(self, free: Array) -> Array:
