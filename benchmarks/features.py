@@ -1,5 +1,6 @@
 """Every public feature at three sizes, and fits to data of awkward shapes."""
 
+import copy
 import pickle
 import re
 import subprocess
@@ -12,6 +13,8 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from statsmodels.iolib.summary2 import summary_col
+from statsmodels.stats._delta_method import NonlinearDeltaCov
 
 import glmlinks as gl
 from benchmarks import targets
@@ -125,6 +128,38 @@ def _summary_llnull(results):
     return results.llnull
 
 
+def _ratio(params):
+    return np.asarray(params)[1] / np.asarray(params)[2]
+
+
+def _their_ratio(case):
+    fit = case.their_fresh()
+    return NonlinearDeltaCov(_ratio, np.asarray(fit.params), fit.cov_params()).se_vectorized()
+
+
+def _their_spline(case):
+    spline = "cr(x1, knots=[0, 1], lower_bound=-1, upper_bound=2, constraints='center')"
+    return smf.logit(f"y ~ {spline} + {case.right} - x1", case.frame).fit(disp=0).llf
+
+
+def _their_calibration(case):
+    chances = case.their_fresh().predict()
+    logs = np.log(chances / (1 - chances))
+    level = sm.Logit(case.y, case.x[:, :1], offset=logs).fit(disp=0, cov_type="HC0")
+    slope = sm.Logit(case.y, sm.add_constant(logs)).fit(disp=0, cov_type="HC0")
+    return np.mean((case.y - chances) ** 2), level.params[0], slope.params[1]
+
+
+def _classified(case, is_ours):
+    from sklearn.linear_model import LogisticRegression
+
+    from glmlinks.sklearn import BinaryClassifier
+
+    classifier = BinaryClassifier() if is_ours else LogisticRegression(C=np.inf, tol=1e-8)
+    return classifier.fit(case.x[:, 1:], case.y).coef_
+
+
+_FACTS = {name: lambda fit, name=name: getattr(fit, name) for name in ("nobs", "aic", "prsquared")}
 B = gl.BinomialModel
 # Each feature: ours, the best Python peer's if there is one, and the most rows to try.
 FEATURES = {
@@ -210,6 +245,32 @@ FEATURES = {
     "joint effects": (lambda c: c.joint.get_margeff(which="all").margeff,),
     "population-averaged effects": (lambda c: c.mixed.get_margeff().margeff,),
     "contrast": (lambda c: c.fit.contrast({"x1": 1}, {"x1": 0}, "ratio").estimate,),
+    "a shift": (lambda c: c.fit.contrast({"x1": lambda x: x + 1}).estimate,),
+    "pairs of risks": (
+        lambda c: c.fit.get_prediction(average=True, atexog={"x1": [0, 1, 2]}).pairwise(),
+    ),
+    "test between effects": (
+        lambda c: c.fit.get_margeff().t_test("b1 = b0").sd,
+        lambda c: np.sqrt(np.diff(np.diff(c.theirs.get_margeff().margeff_cov[:2, :2]), axis=0))[0],
+    ),
+    "nlcom": (lambda c: c.fit.nlcom(_ratio).std_error, _their_ratio),
+    "odds ratios": (lambda c: c.fit.odds_ratios(per={"x1": 10}),),
+    "table": (
+        lambda c: bool(gl.table([c.fresh(), c.fresh()]).as_latex()),
+        lambda c: bool(summary_col([c.their_fresh()] * 2, info_dict=_FACTS).as_latex()),
+    ),
+    "natural spline fit": (
+        lambda c: gl.logit(f"y ~ rcs(x1, [-1, 0, 1, 2]) + {c.right} - x1", c.frame).fit().llf,
+        _their_spline,
+    ),
+    "subset by a condition": (
+        lambda c: gl.logit(f"y ~ {c.right}", c.frame, "x1 > -1").fit().bse,
+        lambda c: smf.logit(f"y ~ {c.right}", c.frame.query("x1 > -1")).fit(disp=0).bse,
+    ),
+    "calibration": (lambda c: c.fresh().calibration().estimate, _their_calibration),
+    "paired ROC test": (lambda c: c.fresh().roc().compare(c.fresh().roc()),),
+    "validation, 20 refits": (lambda c: c.fit.validate(20, 1, progress=False),),
+    "classifier": (lambda c: _classified(c, True), lambda c: _classified(c, False)),
     "fit statistics": (lambda c: c.fresh().fit_statistics(),),
     "confusion matrix": (lambda c: c.fresh().pred_table(), lambda c: c.their_fresh().pred_table()),
     "ROC area": (lambda c: c.fresh().roc().auc, _auc),
@@ -233,6 +294,9 @@ FEATURES = {
         None,
         10**5,
     ),
+    "100 predictive draws": (lambda c: c.posterior.simulate(1, draws=100), None, 10**5),
+    "prior sensitivity": (lambda c: copy.copy(c.posterior).prior_sensitivity(), None, 10**5),
+    "to_arviz": (lambda c: c.posterior.to_arviz(), None, 10**5),
     "WAIC": (lambda c: c.posterior.waic(), None, 10**5),
 }
 
