@@ -52,8 +52,8 @@ class MultivariateProbit(Model[MultivariateResults], stored_as="multivariate"):
         For long data: each row's unit, and which outcome it is. A unit may lack some outcomes.
     correlation : {"unstructured", "exchangeable"}
     points : int, optional
-        Sobol points for the GHK simulator: a power of two. By default from 256 for many distinct
-        rows to 16,384 for few.
+        Sobol points for the GHK simulator, which over three outcomes need: a power of two. By
+        default from 256 for many distinct rows to 16,384 for few.
     seed : int
         Scrambles the points. Results are the same in every run with the same seed.
     offset, freq_weights, sampling_weights, subset, missing, success

@@ -23,7 +23,7 @@ from glmlinks.fitting.problem import Problem
 from glmlinks.fitting.search import Controls, search
 from glmlinks.links import Probit, link_log_probability
 from glmlinks.models.bivariate import Bivariate
-from glmlinks.numerics import Array, Numeric, ghk
+from glmlinks.numerics import Array, Numeric, ghk, trivariate
 from glmlinks.numerics.jet import Jet, compose
 from glmlinks.numerics.scalars import CORRELATION, Scalar, between, log_share_positive_definite
 
@@ -31,9 +31,9 @@ _PAIR = Bivariate((Probit(), Probit()), Elliptical(np.inf))
 
 
 class Multivariate(Family):
-    """Probits with correlated errors. One or two outcomes are exact; more are simulated."""
+    """Probits with correlated errors. Up to three outcomes are exact; more are simulated."""
 
-    has_costly_hessian = is_concave = True
+    is_concave = True
     failure_advice = (
         "The correlation matrix may be tending to a singular one, as it does when some pattern of "
         "two outcomes never occurs. Drop or merge an outcome, or use correlation='exchangeable'."
@@ -44,11 +44,12 @@ class Multivariate(Family):
         self.wide_spec = long_form.widen_specification(spec) if spec.outcome_levels else spec
         names = self.wide_spec.outcome_names
         size = len(names)
-        self.links, self.cost = (Probit(),) * size, 6 if size == 2 else points * size
-        self.has_costly_profiles = size > 2
+        self.links, self.cost = (Probit(),) * size, {2: 6, 3: 20}.get(size, points * size)
+        self.has_costly_hessian = self.has_costly_profiles = size > 3
         self.pairs = list(itertools.combinations(range(size), 2))
         edge = 15.0 if size == 2 else np.inf
         one = Scalar("rho", CORRELATION, 0.0, (-edge, edge), 0.0, "independence")
+        one = replace(one, is_searched=size == 2)
         if correlation == "unstructured":
             self.scalars = tuple(
                 replace(one, name=f"rho({names[j]},{names[k]})") for j, k in self.pairs
@@ -73,6 +74,8 @@ class Multivariate(Family):
         own, sides = [indices[j] for j in used], [signs[j] for j in used]
         if len(used) == 2:
             return _PAIR.log_probability(own, [((1 + rhos[0]) / (1 - rhos[0])).log() * 0.5], sides)
+        if len(used) == 3:
+            return trivariate.log_orthant(own, rhos, sides)
         return self._simulated([*own, *rhos], sides)
 
     def possible_results(
@@ -104,10 +107,10 @@ class Multivariate(Family):
 
     def fit_in_stages(self, problem: Problem, run: Run, controls: Controls) -> Fit:
         """Climb with few points, finish with all, and measure the error with other scrambles."""
-        if len(self.links) == 2:
-            return replace(run(problem, controls), approximation=Approximation(self.points, 0.0))
-        if self.correlation == "unstructured":
+        if self.correlation == "unstructured" and len(self.links) > 2:
             _refuse_perfect_correlations(problem, self)
+        if len(self.links) <= 3:
+            return replace(run(problem, controls), approximation=Approximation(self.points, 0.0))
 
         def simulated(problem: Problem, points: int, seed: int) -> Problem:
             return replace(problem, family=Multivariate(self.spec, self.correlation, points, seed))
@@ -162,7 +165,7 @@ class Multivariate(Family):
             f"GHK simulation with {points:,} scrambled Sobol points; the log-likelihood's "
             f"simulation error is {error:.2g}. points= reduces it."
         )
-        return [note] if len(self.links) > 2 else []
+        return [note] if error else []
 
     def _correlation(self, scalars: Sequence[Jet], pair: tuple[int, int]) -> Jet:
         number = self.pairs.index(pair) % len(scalars)

@@ -32,7 +32,7 @@ def log_cdf(h: Numeric, k: Numeric, u: Numeric, df: float = np.inf, sign: Numeri
     h, k, u, sign = (np.asarray(x, dtype=float) for x in (h, k, u, sign))
     with np.errstate(all="ignore"):
         if df == np.inf:
-            quick = _normal_cdf(h, k, u, sign)
+            quick = normal_cdf(h, k, u, sign)
         elif student.has_closed_form(df):
             quick = _closed_form_cdf(h, k, u, sign, df)
         else:
@@ -97,16 +97,17 @@ def _log_generator(radius: Array, df: float) -> Array:
 
 
 @functools.cache
-def _legendre(points: int) -> tuple[Array, Array]:
+def legendre(points: int) -> tuple[Array, Array]:
+    """Gauss's nodes and weights on the unit interval."""
     nodes, weights = special.roots_legendre(points)
     return (nodes + 1) / 2, weights / 2
 
 
-def _normal_cdf(h: Array, k: Array, u: Array, sign: Array) -> Array:
-    """Integrate the derivative in u from independence."""
+def normal_cdf(h: Array, k: Array, u: Array, sign: Array) -> Array:
+    """To absolute accuracy, by integrating the derivative in u from independence."""
     # The integrand is bounded within pi/4 of the real line, which fixes the number of nodes.
     reach = min(np.abs(u[np.isfinite(u)]).max(initial=1e-3), 20.0)
-    nodes, weights = _legendre(math.ceil(16.5 / math.asinh(np.pi / 2 / reach)))
+    nodes, weights = legendre(math.ceil(16.5 / math.asinh(np.pi / 2 / reach)))
     flipped = sign * k
     apart, together = np.square(h - flipped), np.square(h + flipped)
     at = u[..., None] * nodes
@@ -191,7 +192,7 @@ def _log_integral(h: Array, k: Array, u: Array, df: float) -> Array:
 
     row, panel = np.nonzero(np.diff(edges, axis=1) > 0)
     start, width = edges[row, panel], edges[row, panel + 1] - edges[row, panel]
-    nodes, weights = _legendre(16)
+    nodes, weights = legendre(16)
     growth = np.exp(start + nodes[:, None] * width)
     radius = least[row] + (a[row] * growth - b[row] / growth) ** 2
     peak = _log_generator(least + nearest[:, 0], df)

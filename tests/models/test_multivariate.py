@@ -63,7 +63,10 @@ def test_long_data_may_be_unbalanced_and_unsorted():
 
 
 def test_the_same_seed_gives_the_same_fit():
-    first, again, other = (build("multivariate", seed=seed).fit() for seed in (0, 0, 1))
+    formula, data = "y + y1 + y2 + y3 ~ x", simulated()
+    first, again, other = (
+        Model.from_formula(formula, data, points=64, seed=seed).fit() for seed in (0, 0, 1)
+    )
     assert first.llf == again.llf != other.llf
     assert abs(first.llf - other.llf) < 6 * first.simulation_error
 
