@@ -221,6 +221,9 @@ class PartitionedTable:
         self._used: set[str] = set()
         self._reference = Reference()
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._header
+
     def require_column(self, option: str, value: Any) -> None:
         """Refuse a row-wise value that is not a column's name."""
         if not isinstance(value, str):

@@ -101,18 +101,19 @@ def _solve(curve: Curve, grid: Array, inside: Array, critical: float) -> list[fl
     dose = _root(lambda d: curve(d)[0], low, high)
     step = min(1e-5 * (high - low), 1e-4 * abs(dose) or np.inf)
     error = curve(dose)[1] * 2 * step / abs(curve(dose + step)[0] - curve(dose - step)[0])
-    if np.isnan(error):
+    if not abs(curve(dose)[0]) < 1e-6 or np.isnan(error):  # as where the curve jumps past p
         return [dose, *[np.nan] * 5]
 
     def excess(value: float) -> float:
         gap, spread = curve(value)
         return abs(gap) - critical * spread
 
+    paths = [dose, *grid[grid < dose][::-1]], [dose, *grid[grid > dose]]
+    rejected = [next((j for j, x in enumerate(path) if excess(x) > 0), 0) for path in paths]
     limits = []
-    for side, end in zip((grid[grid < dose][::-1], grid[grid > dose]), ends, strict=True):
-        path = [dose, *side]
-        j = next((j for j, value in enumerate(path) if excess(value) > 0), None)
-        if j is None or excess(path[-1]) <= 0:
+    for path, j, end in zip(paths, rejected, ends, strict=True):
+        # A set that is open on one side comes back from infinity on the other.
+        if not j or (not all(rejected) and excess(path[-1]) <= 0):
             limits.append(path[-1] if np.isnan(end) else end)
         else:
             limits.append(_root(excess, path[j - 1], path[j]))
@@ -120,4 +121,4 @@ def _solve(curve: Curve, grid: Array, inside: Array, critical: float) -> list[fl
 
 
 def _root(function: Callable[[float], float], a: float, b: float) -> float:
-    return float(optimize.brentq(function, a, b, xtol=1e-300, rtol=1e-13, maxiter=500))
+    return float(optimize.brentq(function, a, b, xtol=1e-18 * abs(b - a), rtol=1e-13, maxiter=500))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from glmlinks.data.messages import listing
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.columns import Cleaned, Column
 from glmlinks.data.sample import Sample
+from glmlinks.numerics import Array
 
 
 @dataclass(frozen=True)
@@ -42,30 +44,59 @@ def attached(dataset: Dataset, settings: list[dict[str, Any]]) -> Dataset:
             if name not in dataset.spec.variables:
                 raise ValueError(f"Only a column of the formula takes a value per row, not {name}.")
             if (name, id(value)) not in made:
-                made[name, id(value)] = own = PerRow(f"{name} {len(made)}\0", _label(name, value))
-                given = value if callable(value) else _aligned(dataset, name, value)
-                add = functools.partial(_with_column, name, own.key, given)
-                sample = sample.map(functools.partial(add, is_piece=not isinstance(sample, Sample)))
+                key = f"{name} {len(made)}\0"
+                sample = sample.map(_adder(dataset, name, key, value))
+                label = _label(sample, name, key, value)
+                count = sum(
+                    k[0] == name
+                    and re.fullmatch(rf"{re.escape(label)}( \d+)?", own.label) is not None
+                    for k, own in made.items()
+                )
+                made[name, id(value)] = PerRow(key, f"{label} {count + 1}" if count else label)
             setting[name] = made[name, id(value)]
     return replace(dataset, rows=sample) if made else dataset
 
 
+def _adder(dataset: Dataset, name: str, key: str, value: Any) -> Callable[[Sample], Sample]:
+    if not callable(value):
+        dataset.require_in_memory(f"A Series of values for {name}")
+    elif isinstance(dataset.sample, Sample):
+        value = _applied(name, value, dataset.sample.columns[name], dataset.index)
+    given = value if callable(value) else _aligned(dataset, name, value)
+    return functools.partial(_with_column, name, key, given)
+
+
 def _aligned(dataset: Dataset, name: str, values: pd.Series) -> Cleaned:
-    remedy = "A Series is one value for each row; for a grid of values, pass .tolist()."
-    dataset.require_in_memory(f"A Series of values for {name}")
-    if not (values.index.equals(dataset.index) or dataset.index.isin(values.index).all()):
-        raise ValueError(f"The Series for {name} lacks some rows of the data. {remedy}")
     if values.index.equals(dataset.index):
         return cols.clean(values)
+    if not dataset.index.isin(values.index).all():
+        raise ValueError(
+            f"The Series for {name} lacks some rows of the data. A Series is one value for each "
+            "row; for a grid of values, pass .tolist()."
+        )
     return dataset.column(name, values)
 
 
-def _with_column(name: str, key: str, given: Any, sample: Sample, is_piece: bool) -> Sample:
+def _in_a_partition(name: str, function: Callable[[pd.Series], Any], column: Column) -> Cleaned:
+    """The values must stay the same beside other rows, and under other labels."""
+    size, own = len(column), pd.Series(column)
+    others = (
+        own.astype(float) + np.ptp(column * 1.0) + 1 if cols.is_number(column, "iuf") else own[:1]
+    )
+    more = pd.concat([own, others, others]).array
+    found = _applied(name, function, column, pd.RangeIndex(size))
+    again = _applied(name, function, more, pd.RangeIndex(-len(more), 0))[:size]
+    if len(found) != size or not found.astype(object).equals(
+        again.set_axis(found.index).astype(object)
+    ):
+        raise ValueError(f"On Dask, the function for {name} must use each row's own value alone.")
+    return cols.clean(found)
+
+
+def _with_column(name: str, key: str, given: Any, sample: Sample) -> Sample:
     like = sample.columns[name]
     if callable(given):
-        function, given = given, _applied(name, given, like)
-        if is_piece and not np.array_equal(_applied(name, function, like[:3])[0], given[0][:3]):
-            raise ValueError(f"On Dask, the function for {name} must work row by row.")
+        given = _in_a_partition(name, given, like)
     values, missing, infinite = given
     if infinite is not None or (missing is not None and (missing & ~pd.isna(like)).any()):
         raise ValueError(f"The new values of {name} are missing or infinite in some rows.")
@@ -78,32 +109,35 @@ def _with_column(name: str, key: str, given: Any, sample: Sample, is_piece: bool
     return replace(sample, columns=ChainMap({key: values.copy()}, sample.columns))  # type: ignore[arg-type]
 
 
-def _applied(name: str, function: Callable[[pd.Series], Any], column: Column) -> Cleaned:
-    observed = pd.Series(column, name=name, copy=True)
+def _applied(
+    name: str, function: Callable[[pd.Series], Any], column: Column, index: pd.Index
+) -> pd.Series:
+    observed = pd.Series(column, index, name=name, copy=True)
     # Narrow integers would wrap around.
-    is_narrow = cols.is_number(column, "iu") and column.itemsize < 8
-    values = function(observed.astype(np.int64) if is_narrow else observed)
-    if np.shape(values) != observed.shape:
+    values = function(observed.astype(np.int64) if observed.dtype.kind in "iu" else observed)
+    if not (isinstance(values, pd.Series) or np.shape(values) == observed.shape):
         raise ValueError(f"The function for {name} must give one value for each row.")
-    return cols.clean(pd.Series(values))
+    return values if isinstance(values, pd.Series) else pd.Series(values, index)
 
 
-def _label(name: str, value: Any) -> str:
+def _label(sample: Sample, name: str, key: str, value: Any) -> str:
     """Such as "observed + 1", where a function is as simple as that."""
     if not callable(value):
         return "as given" if value.name in (None, name) else str(value.name)
-    probe = pd.Series([-1e6, -7.5, 0.25, 3.0, 40.0, 1e6])
-    try:
-        with np.errstate(all="ignore"):
-            moved, alone = (
-                np.asarray(value(x), dtype=float).reshape(len(x)) for x in (probe, probe[3:4])
-            )
-    except Exception:  # it may be meant for text or dates
-        moved = alone = np.full(6, np.nan)
-    if np.allclose(moved - probe, alone[0] - 3):
-        return f"observed {'-' if alone[0] < 3 else '+'} {abs(alone[0] - 3):g}"
-    if np.allclose(moved / probe, alone[0] / 3):
-        return f"observed x {alone[0] / 3:g}"
+
+    def ends(block: Sample) -> Array:
+        old, new = block.columns[name], block.columns[key]
+        if not cols.is_number(old, "iuf"):
+            return np.full((2, 2), np.nan)
+        changes = np.array([new - old * 1.0, new / old])
+        return np.array([np.fmax.reduce(changes, axis=1), np.fmax.reduce(-changes, axis=1)])
+
+    most, least = sample.reduce(ends, np.fmax) * [[1], [-1]]
+    (step, factor), is_constant = most, np.isclose(most, least, 1e-6, 0)
+    if is_constant[0]:
+        return f"observed {'-' if step < 0 else '+'} {abs(step):.4g}"
+    if is_constant[1]:
+        return f"observed x {factor:.4g}"
     own = getattr(value, "__name__", "<lambda>")
     return "shifted" if own == "<lambda>" else f"{own}({name})"
 

@@ -289,7 +289,7 @@ class Estimates(Summarized):
         ----------
         r_matrix : str, array_like or tuple
             Text such as ``"b2 = b0"``, in which ``b0``, ``b1``, ... are the rows; a matrix R; or a
-            pair (R, q).
+            pair (R, q). Without a value, the null is that of the table: 1 for a ratio.
         """
         return self.joint.t_test(*self._hypothesis(r_matrix))
 
@@ -304,7 +304,9 @@ class Estimates(Summarized):
         return self.joint.wald_test(*self._hypothesis(r_matrix))
 
     def _hypothesis(self, given: Any) -> tuple[Array, Array]:
-        return constraints(given, [f"b{i}" for i in range(len(self))])
+        matrix, values = constraints(given, [f"b{i}" for i in range(len(self))])
+        has_values = "=" in given if isinstance(given, str) else isinstance(given, tuple)
+        return matrix, values if has_values else values + matrix.sum(axis=1) * (self.null or 0)
 
     def pairwise(self, adjust: str | None = "holm") -> Estimates:
         """All differences between the rows, each later one less an earlier one.

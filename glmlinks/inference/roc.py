@@ -96,6 +96,10 @@ class Roc(Summarized):
                 "rows with missing values first."
             )
         clustered = theirs if ours.units is None else ours
+        if not all(
+            x.units is None or np.array_equal(x.units, clustered.units) for x in (ours, theirs)
+        ):
+            raise ValueError("The two fits have different clusters. Give both the same.")
         variance, units = clustered.covariance(*(self._pulls - other._pulls))
         return AreaDifference(self.name, [self.auc, other.auc], np.sqrt(variance.item()), units)
 

@@ -202,3 +202,11 @@ def test_the_index_is_a_variable_and_a_callers_series_is_refused():
     close(gl.logit("y ~ x + wave", data).fit().params, gl.logit("y ~ x + wave", DATA).fit().params)
     with pytest.raises(ValueError, match="must be the name of a column"):
         gl.logit("y ~ I(x * DATA['z'])", data)
+
+
+def test_conditions_and_shifts_equal_those_in_memory():
+    ours, expected = (gl.logit("y ~ x + n", data, "z > 0").fit() for data in (partitioned(), DATA))
+    for shift in ({"x": lambda x: x.clip(0) + 1}, {"n": lambda n: n + 1}):
+        assert str(ours.contrast(shift)) == str(expected.contrast(shift))
+    with pytest.raises(ValueError, match="own value alone"):
+        ours.contrast({"n": lambda n: n.clip(upper=n.median())})

@@ -157,3 +157,28 @@ def test_ratios_per_ten_units_are_those_of_a_rescaled_column():
     close(numbers(table), numbers(decades.odds_ratios()))
     close(table.pvalues[0], stats.chi2.sf(decades.lr_test("age = 0").statistic, 1), 1e-6)
     assert "per 10" in str(table)
+
+
+def test_a_shift_sees_the_rows_labels_and_is_named_by_what_it_does():
+    data = MROZ.sort_values("age").assign(age=lambda d: d["age"].mask(d.index % 9 == 0))
+    results = gl.logit("inlf ~ educ + age", data).fit()
+
+    def mothers(years):
+        return years + 4 * (data["kidslt6"] > 0)
+
+    expected = results.predict(data.assign(educ=mothers(data["educ"]))) - results.predict()
+    close(results.contrast({"educ": mothers}).estimate, expected.mean())
+    shifts = [mothers, lambda x: x.replace(12, 8), lambda x: x.replace(8, 12), lambda x: 1.1 * x]
+    table = results.get_prediction(average=True, atexog={"educ": shifts})
+    assert table.labels["educ"].tolist() == [
+        "mothers(educ)",
+        "shifted",
+        "shifted 2",
+        "observed x 1.1",
+    ]
+
+
+def test_a_ratio_is_tested_against_one_by_default():
+    ratios = WORK.odds_ratios()
+    close(ratios.t_test("b1").pvalue, ratios.t_test("b1 = 1").pvalue)
+    close(ratios.t_test([1, -1, 0, 0, 0, 0]).pvalue, ratios.t_test("b0 = b1").pvalue)

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import glmlinks as gl
-from tests.support import close
+from tests.support import close, simulated
 
 MOTHS = gl.datasets.load("budworm").assign(log_dose=lambda d: np.log2(d["dose"]))
 DEAD = "cbind(dead, n - dead) ~ "
@@ -48,3 +48,11 @@ def test_subgroups_and_flat_curves():
         ]
     with pytest.raises(ValueError, match="continuous"):
         results.effective_dose("sex")
+
+
+def test_a_bent_curve_has_the_limits_of_its_band_and_a_jump_has_none():
+    results = gl.logit("type ~ rcs(glu, 4)", gl.datasets.load("pima")).fit()
+    low, high = results.effective_dose("glu").conf_int()[0]
+    close(results.get_prediction({"glu": [high, low]}).conf_int().diagonal(), 0.5)
+    jump = gl.logit("y ~ x + I(x > 0)", simulated()).fit().effective_dose("x", 0.55)
+    close([*jump.estimate, *jump.std_error], [0, np.nan], 0, 1e-12)
