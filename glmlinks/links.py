@@ -206,6 +206,16 @@ class Logit(Link):
     def _quantile(self, p: Array) -> Array:
         return self.scale * special.logit(p)
 
+    @np.errstate(over="ignore")
+    def inverse(self, z: ArrayLike) -> Array:
+        """See `Link.inverse`."""
+        return 1 / (1 + np.exp(_real(z) / -self.scale))
+
+    def inverse_deriv(self, z: ArrayLike) -> Array:
+        """See `Link.inverse_deriv`."""
+        odds = np.exp(np.abs(_real(z)) / -self.scale)
+        return odds / (self.scale * (1 + odds) ** 2)
+
 
 class StudentT(Link):
     """Student's t distribution, the "robit" link.
@@ -487,8 +497,7 @@ def link_log_probability(link: Link, index: Jet, sign: Numeric) -> Jet:
 
 
 def _log_logistic(z: Array, order: int) -> list[Array]:
-    below = np.minimum(z, 0)
-    odds = np.exp(below - np.maximum(z, 0))
+    below, odds = np.minimum(z, 0), np.exp(-np.abs(z))
     below -= np.log1p(odds)
     parts = [below]
     if order >= 1:

@@ -773,7 +773,7 @@ class Results(Reports, Performance, Saved, LikelihoodModelResults, stored_as="re
 
     def get_influence(self) -> influence.Influence:
         """Leverage, Cook's distance and the change in each parameter, for each unit."""
-        return influence.of(self.inference)
+        return influence.Influence(self.inference)
 
     def get_hat_matrix_diag(self) -> Array:
         """Each unit's leverage, from the expected information."""

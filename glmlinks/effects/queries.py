@@ -200,13 +200,12 @@ class Query:
                 for where, _, _ in cells
             ]
         )
-        if index is not None:
-            repeats = len(frame)
-            frame = frame.take(np.repeat(np.arange(repeats), len(index)))
-            frame.index = index.take(np.tile(np.arange(len(index)), repeats))
 
         def compute(alpha: float) -> Array:
-            stacked = np.stack([numbers.summarize(rows, alpha) for _, rows, _ in cells], axis=1)
+            parts = [numbers.summarize(rows, alpha) for _, rows, _ in cells]
+            if len(parts) == len(order) == 1:
+                return parts[0].reshape(-1, len(COLUMNS))
+            stacked = np.stack(parts, axis=1)
             return stacked[order].reshape(-1, len(COLUMNS))
 
         @np.errstate(all="ignore")
@@ -215,7 +214,8 @@ class Query:
             if jacobians[0] is None:
                 draws = np.stack(values, axis=2)[:, order]
                 return self.uncertainty.of(draws.reshape(len(draws), -1), None)
-            jacobian = np.stack(jacobians, axis=1)[order].reshape(len(frame), -1)
+            jacobian = np.stack(jacobians, axis=1)[order]
+            jacobian = jacobian.reshape(-1, jacobian.shape[-1])
             return self.uncertainty.of(np.stack(values, axis=1)[order].ravel(), jacobian)
 
         described = [self._row(labels[i], where) for i in order for where, _, _ in cells]
@@ -229,7 +229,7 @@ class Query:
             legend=Legend(described if index is None else (), equations, self.facts),
             statistic=self.uncertainty.statistic,
             null=null,
-            rows=None if index is None else len(index),
+            index=index,
             complete_df=self.uncertainty.complete_df,
             categories=[name for name in frame if self.variables.is_category(name)],
         )

@@ -64,7 +64,7 @@ class Recalibration:
             value = won @ index - trials @ (np.maximum(index, 0) + np.log1p(lesser))
             greater = 1 / (1 + lesser)
             fitted = np.where(index > 0, greater, lesser * greater)
-            hessian = linalg.weighted_cross(matrix, -trials * lesser * greater**2, matrix)
+            hessian = -(matrix.T * (trials * lesser * greater * greater) @ matrix)
             return Evaluation(value, (won - trials * fitted) @ matrix, hessian)
 
         found = maximize(objective, np.zeros(matrix.shape[1]), tol=1e-6, maxiter=25)

@@ -61,7 +61,7 @@ class Scored:
         vars(other)["_order"] = self._order
         return other
 
-    @property
+    @functools.cached_property
     def trials(self) -> Array:
         """Successes and failures together."""
         return self.successes + self.failures
@@ -114,6 +114,10 @@ class Scored:
     def deviance_residuals(self) -> Array:
         """The signed root of each row's binomial deviance, over that of its inflation."""
         trials, deviance = self.trials, 0.0
+        if (trials == 1).all() and (self.successes * self.failures == 0).all():
+            chance = self.successes * self.probability + self.failures * self.complement
+            signs = self.successes - self.failures
+            return signs * np.sqrt(np.maximum(np.log(chance) * -2, 0) / self.inflation) + 0.0
         for count, chance in ((self.successes, self.probability), (self.failures, self.complement)):
             absent = count == 0  # such a term is zero, whatever its probability
             deviance = deviance + 2 * count * np.log((count + absent) / (trials * chance + absent))
@@ -190,9 +194,10 @@ class Scored:
         if self.units is None:
             matrix = np.zeros((len(of_success),) * 2)
             for count, terms in ((self.successes, of_success), (self.failures, of_failure)):
-                size, used = np.sum(count * self.frequency), np.where(count > 0, terms, 0.0)
-                squares = count * self.frequency * self.sampling**2
-                matrix = matrix + used * squares @ used.T * (size / (size - 1))
+                rows, size = np.flatnonzero(count), np.sum(count * self.frequency)
+                squares = (count * (self.frequency * self.sampling**2)).take(rows)
+                used = terms.take(rows, axis=1)
+                matrix += used * squares @ used.T * (size / (size - 1))
             return matrix, np.inf
         terms = self.successes * of_success + self.failures * of_failure
         matrix, units = self.unit_products(np.where(self.trials > 0, terms, 0.0))

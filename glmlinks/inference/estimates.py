@@ -36,10 +36,8 @@ class Estimates(Summarized):
     title : str
     notes : list of str
         What was estimated, and how.
-    labels : DataFrame
-        What each row is.
     legend : Legend
-        The same, for other tables.
+        What each row is, for other tables.
     null : float or None
         The value that is tested; None for predictions.
     complete_df : float or None
@@ -67,21 +65,25 @@ class Estimates(Summarized):
         legend: Legend = Legend(),
         statistic: str = "z",
         null: float | None = 0.0,
-        rows: int | None = None,
+        index: pd.Index | None = None,
         alpha: float = 0.05,
         categories: Sequence[str] = (),
         complete_df: float | None = None,
         further: Mapping[str, Array] | None = None,
     ) -> None:
-        """`compute` gives the numbers at an alpha, and `spread` the rows' joint uncertainty."""
+        """`compute` gives the numbers at an alpha, and `spread` the rows' joint uncertainty.
+
+        With an `index` of observations, each of the `labels` has a row for each of those.
+        """
+        self._index, rows = index, None if index is None else len(index)
         self._categories, self.complete_df = categories, complete_df
         self.legend, self._spread = legend, spread
         self._further = dict(further or {})
         self.title, self.notes = title, notes
-        self.labels, self._compute = labels, compute
+        self._quantities, self._compute = labels, compute
         self._statistic, self.null, self._rows, self._alpha = statistic, null, rows, alpha
         self._numbers: dict[float, Array] = {}
-        if np.isnan(self._at(None)[:, [0, 4, 5]]).any():
+        if any(np.isnan(self._at(None)[:, column]).any() for column in (0, 4, 5)):
             self.notes = [*notes, _UNDETERMINED]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -98,7 +100,16 @@ class Estimates(Summarized):
         vars(self).update({renamed.get(name, name): value for name, value in state.items()})
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self._at(None))
+
+    @functools.cached_property
+    def labels(self) -> pd.DataFrame:
+        """What each row is."""
+        if (index := self._index) is None:
+            return self._quantities
+        repeats = len(self._quantities)
+        frame = self._quantities.take(np.repeat(np.arange(repeats), len(index)))
+        return frame.set_axis(index.append([index] * (repeats - 1)))
 
     def _at(self, alpha: float | None) -> Array:
         alpha = self._alpha if alpha is None else alpha

@@ -113,51 +113,53 @@ class Hat(NamedTuple):
         The eigenvalues of each block. They add up to the row's leverage.
     directions : ndarray
         The square root of W times the eigenvectors.
-    variance, slopes : ndarray
-        G, and the log-likelihood's derivatives in the indices.
-    jacobians : ndarray
-        The derivative of each index in theta.
+    variance : ndarray
+        G.
+    loglike : callable
+        Gives the rows' log-likelihood, with its derivatives in the indices.
+    jacobians, scale
+        The derivative of each index in theta is its Jacobian times the scale.
     """
 
     shares: Array
     directions: Array
     variance: Array
-    slopes: Array
-    jacobians: Array
+    loglike: Callable[[], Jet]
+    jacobians: list[Array]
+    scale: Array
 
     @classmethod
     def of(cls, kernel: Kernel, theta: Array, inverse: Array, block: Sample) -> Hat:
         """The blocks for one copy of each row, given the inverse information."""
         chain, indices, scalars = kernel.parameters.jets(block, theta, 1)
         variables: list[Jet] = [*indices, *scalars]
-        jacobians = np.stack([chain.jacobian(jet, block.size).T for jet in variables])
-        jacobians *= kernel.parameters.scale[:, None]
-        variance = np.einsum("apn,bpn->nab", inverse @ jacobians, jacobians)
+        scale, jacobians = (
+            kernel.parameters.scale,
+            [chain.jacobian(x, block.size) for x in variables],
+        )
+        inverse = inverse * scale * scale[:, None]
+        pulls = (jacobian @ inverse for jacobian in jacobians)
+        variance = np.array([[np.einsum("np,np->n", a, b) for b in jacobians] for a in pulls]).T
         information = np.zeros_like(variance)
         for (a, b), entry in kernel.family.information(indices, scalars, block).second.items():
             information[:, a, b] = information[:, b, a] = weigh(block.sampling, entry)
-        slopes = np.zeros(variance.shape[:2])
-        for a, slope in kernel.family.loglike(indices, scalars, block).first.items():
-            slopes[:, a] = slope
+        rest = variance, lambda: kernel.family.loglike(indices, scalars, block), jacobians, scale
         if len(variables) == 1 or not np.isfinite(inverse).all():
-            return cls(
-                (information * variance)[:, 0],
-                np.sqrt(np.abs(information)),
-                variance,
-                slopes,
-                jacobians,
-            )
+            return cls((information * variance)[:, 0], np.sqrt(np.abs(information)), *rest)
         values, vectors = np.linalg.eigh(information)
         root = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
         shares, vectors = np.linalg.eigh(root.mT @ variance @ root)
-        return cls(shares, root @ vectors, variance, slopes, jacobians)
+        return cls(shares, root @ vectors, *rest)
 
     def adjusted_scores(self, power: float) -> Array:
         """Each row's score, inflated by ``(I - W G) ** -power``."""
         shares = np.maximum(self.shares, 1e-300)
         gains = np.expm1(-power * np.log1p(-shares)) / shares
-        pull = np.einsum(
-            "nak,na->nk", self.directions, np.einsum("nab,nb->na", self.variance, self.slopes)
-        )
-        slopes = self.slopes + np.einsum("nak,nk->na", self.directions, gains * pull)
-        return np.einsum("apn,na->np", self.jacobians, slopes)
+        slopes = np.zeros(self.variance.shape[:2])
+        for a, slope in self.loglike().first.items():
+            slopes[:, a] = slope
+        moves = np.einsum("nab,nb->na", self.variance, slopes)
+        pull = np.einsum("nak,na->nk", self.directions, moves)
+        slopes += np.einsum("nak,nk->na", self.directions, gains * pull)
+        pairs = zip(self.jacobians, slopes.T, strict=True)
+        return sum(jacobian * slope[:, None] for jacobian, slope in pairs) * self.scale

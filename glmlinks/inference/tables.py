@@ -202,6 +202,7 @@ def separation_note(fit: Fit) -> str:
     )
 
 
+@np.errstate(divide="ignore")
 def _derived_rows(
     inference: Inference, numbers: Array, show: Callable[[float, Sequence[float]], list[str]]
 ) -> list[list[str]]:

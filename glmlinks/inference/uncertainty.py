@@ -27,7 +27,8 @@ class Scale(NamedTuple):
     back, slope : callable
         The map to the reported scale, and its derivative.
     tests_here : bool
-        Whether the test is of zero on this scale, as that of a ratio is on the log scale.
+        Whether the test is of zero on this scale, as that of a ratio is on the log scale. If not,
+        normal theory makes no test.
     """
 
     back: Callable[[Array], Array]
@@ -156,10 +157,11 @@ class DeltaMethod:
     def with_spread(self, values: Array, spread: Array, scale: Scale, alpha: float) -> Array:
         """`summarize`, given the standard errors."""
         estimate, error = scale.back(values), scale.slope(values) * spread
-        statistic = values / spread if scale.tests_here else estimate / error
+        statistic = values / spread if scale.tests_here else np.full(len(values), np.nan)
+        p_value = two_sided(statistic, self.df) if scale.tests_here else statistic
         margin = critical_value(alpha, self.df) * spread
         ends = scale.back(values - margin), scale.back(values + margin)
-        return np.array([estimate, error, statistic, two_sided(statistic, self.df), *ends]).T
+        return np.array([estimate, error, statistic, p_value, *ends]).T
 
 
 @dataclass(frozen=True, eq=False)

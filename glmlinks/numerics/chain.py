@@ -82,11 +82,17 @@ class Chain:
         return total
 
     def jacobian(self, jet: Jet, rows: int) -> Array:
-        """The gradient of each of a jet's `rows`."""
+        """The gradient of each of a jet's `rows`. It may be a design itself: do not change it."""
+        terms = [(piece, slope) for key, slope in jet.first.items() for piece in self.pieces[key]]
+        if len(terms) == 1:
+            (matrix, positions), slope = terms[0]
+            is_dense = isinstance(matrix, np.ndarray) and matrix.shape == (rows, len(self.params))
+            if is_dense and (isinstance(positions, slice) or (np.diff(positions) > 0).all()):
+                is_one = np.ndim(slope) == 0 and slope == 1
+                return matrix if is_one else matrix * np.reshape(slope, (-1, 1))
         total = np.zeros((self.params.shape[-1], rows))
-        for key, slope in jet.first.items():
-            for matrix, positions in self.pieces[key]:
-                total[positions] += matrix.T * slope
+        for (matrix, positions), slope in terms:
+            total[positions] += matrix.T * slope
         return total.T
 
     def summed_jacobian(self, jet: Jet, weights: Array | None, members: Any) -> Array:

@@ -91,6 +91,7 @@ def test_rho_near_one_matches_direct_integration():
     close(1 - posterior.params["rho"], 1 - special.softmax(logs) @ np.sin(angles), 0.05)
 
 
+@pytest.mark.filterwarnings("ignore:.*transitions diverged")  # at the walls of near separation
 def test_spam_converges():
     posterior = gl.bayes.sample(
         gl.logit("type ~ .", gl.datasets.load("spam"), success="spam"), seed=1, progress=False
