@@ -95,7 +95,7 @@ def _levels(part: Part) -> tuple[list[str], str] | None:
     """If its columns are the dummies of one factor: their labels, and that of the base level."""
     if len(part.factors) != 1 or (coding := part.contrasts[0]) is None:
         return None
-    (factor,), is_base = part.factors, ~coding.any(axis=1)
+    (factor,), is_base = part.factors, np.count_nonzero(coding, axis=1) == 0
     if is_base.sum() != 1 or not np.array_equal(coding[~is_base], np.eye(coding.shape[1])):
         return None
     name = factor.variables[0] if factor.is_its_column else factor.name

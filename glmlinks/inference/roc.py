@@ -96,9 +96,8 @@ class Roc(Summarized):
                 "rows with missing values first."
             )
         clustered = theirs if ours.units is None else ours
-        if not all(
-            x.units is None or np.array_equal(x.units, clustered.units) for x in (ours, theirs)
-        ):
+        given = [x.units for x in (ours, theirs) if x.units is not None]
+        if len(given) == 2 and not np.array_equal(given[0], given[1]):
             raise ValueError("The two fits have different clusters. Give both the same.")
         variance, units = clustered.covariance(*(self._pulls - other._pulls))
         return AreaDifference(self.name, [self.auc, other.auc], np.sqrt(variance.item()), units)

@@ -83,7 +83,8 @@ def log_orthant(means: Sequence[Jet], rhos: Sequence[Jet], signs: Sequence[Numer
 def _along_the_path(x: Sequence[Array], r: _Correlations, signs: Sequence[Numeric]) -> Array:
     """The nodes are even in the log odds of the way between the two singular ends of the path."""
     a, b, c = np.broadcast_arrays(*r.values)
-    steps = np.moveaxis([[0 * a, a, b], [a, 0 * a, c], [b, c, 0 * a]], (0, 1), (-2, -1))
+    steps = np.array([[0 * a, a, b], [a, 0 * a, c], [b, c, 0 * a]])
+    steps = np.moveaxis(steps, (0, 1), (-2, -1))
     least, _, most = np.moveaxis(np.linalg.eigvalsh(steps), -1, 0)
     least, most = np.minimum(least, -0.05), np.maximum(most, 0.05)
     reach = np.log((1 + most) / (1 + least))
@@ -122,7 +123,7 @@ def _careful(limits: Array, rhos: Array) -> Array:
 
 
 def _over_the_first(limits: Array, rhos: Array) -> Array:
-    r, rows = _Correlations(rhos), np.arange(limits.shape[1])
+    r, rows = _Correlations(list(rhos)), np.arange(limits.shape[1])
 
     def logs(values: Array) -> Array:
         rest = bivariate.log_cdf(*r.given([values, *limits[1:]], 1, 2, 0))
