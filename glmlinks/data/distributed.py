@@ -10,8 +10,8 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import dask
 import dask.dataframe as dd
@@ -21,7 +21,8 @@ import pandas as pd
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.reading.columns import Table, sort_key
 from glmlinks.data.reading.moments import MeasuredTable, Moments, Reference
-from glmlinks.data.sample import Sample, Totals, subsample_size
+from glmlinks.data.reading.records import Question
+from glmlinks.data.sample import RARE, Sample, Totals, subsample_size
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import add
 
@@ -38,6 +39,26 @@ def refusal(purpose: str) -> ValueError:
     )
 
 
+class _Outline(NamedTuple):
+    """What one pass shows of a sample before any fit. `width` is that of its widest design."""
+
+    totals: Totals
+    has_offsets: bool
+    width: int
+    subsample: Sample
+
+    @classmethod
+    def of(cls, rows: int, piece: Sample) -> _Outline:
+        width = max(1, *(matrix.shape[1] for matrix in piece.designs))
+        wanted = _subsample_size(rows, width)
+        count = piece.size * wanted // rows if rows >= 4 * wanted else 0
+        return cls(piece.totals, piece.has_offsets, width, _bare(piece.thin(max(count, 2))))
+
+    def merge(self, other: _Outline) -> _Outline:
+        totals = Totals(*add(self.totals, other.totals))
+        return self._replace(totals=totals, subsample=_stack(self.subsample, other.subsample))
+
+
 @dataclass(frozen=True, eq=False)
 class Partitioned:
     """Records or a sample in pieces: each piece is `steps` applied in turn to one of `parts`."""
@@ -45,20 +66,38 @@ class Partitioned:
     parts: Sequence[Any]
     steps: tuple[Step, ...]
     reference: Reference
+    _foreseen: dict[Question, Any] = field(default_factory=dict, init=False, repr=False)
 
     def map(self, function: Step) -> Partitioned:
         """Transform each piece that has rows."""
         return replace(self, steps=(*self.steps, function))
 
-    def reduce(
-        self, function: Step, combine: Any, units: bool = False, with_empty: bool = False
-    ) -> Any:
+    def reduce(self, function: Step, combine: Any, units: bool = False) -> Any:
         """Combine `function` of each piece, or of each of its blocks, on the workers."""
-        return self._pass(lambda piece: piece.reduce(function, combine), combine, with_empty)
+        options = {"units": True} if units else {}
+        return self._pass(lambda piece: piece.reduce(function, combine, **options), combine)
 
     def sum(self, function: Step, units: bool = False) -> Any:
         """Add up `function` of each block."""
-        return self.reduce(function, add)
+        return self.reduce(function, add, units)
+
+    def ask(self, questions: Sequence[Question]) -> list[Any]:
+        """See `Records.ask`. What the `census` has answered takes no pass."""
+        answers = dict(self._foreseen)
+        if new := [question for question in questions if question not in answers]:
+            found = self._pass(lambda records: records.ask(new), functools.partial(_joined, new))
+            answers.update(zip(new, found, strict=True))
+        return [answers[question] for question in questions]
+
+    def census(self, foreseen: Sequence[Question] = ()) -> list[tuple[int, Counter[str]]]:
+        """See `Records.census`."""
+        pieces, answers = self._pass(
+            lambda records: (records.census(), records.ask(foreseen) if records.size else []),
+            lambda a, b: (a[0] + b[0], _joined(foreseen, a[1], b[1])),
+            with_empty=True,
+        )
+        self._foreseen.update(zip(foreseen, answers, strict=False))
+        return pieces
 
     def reduce_sums_by(self, label: str, function: Any, finish: Step) -> Any:
         """See `Sample.reduce_sums_by`. The sums of the levels stay on the workers."""
@@ -88,18 +127,28 @@ class Partitioned:
     @property
     def has_offsets(self) -> bool:
         """See `Sample.has_offsets`."""
-        return self._outline[0]
+        return self._outline.has_offsets
 
     @functools.cached_property
     def thinned(self) -> Sample | None:
         """A subsample from every piece. It is kept here, so it outlives any cluster."""
-        _, rows, width = self._outline
-        wanted = min(subsample_size(rows, width), _MOST_SUBSAMPLE_CELLS // width)
-        if rows < 4 * wanted:
+        totals, _, width, subsample = self._outline
+        if totals.rows < 4 * _subsample_size(totals.rows, width):
             return None
-        subsample = self._pass(lambda s: _bare(s.thin(max(s.size * wanted // rows, 2))), _stack)
+        if totals.rows < 0.8 * (self.reference.rows or 0):  # it was drawn at too low a rate
+            subsample = self._outlined(totals.rows).subsample
         vars(subsample)["thinned"] = None  # it is not to be thinned again
         return subsample
+
+    def equation(self, equation: int) -> Partitioned:
+        """See `Sample.equation`. It shares the subsample, unless its outcome needs its own."""
+        part = self.map(functools.partial(Sample.equation, equation=equation))
+        totals, subsample = self.totals, self.thinned
+        won, lost = totals.successes[equation], totals.failures[equation]
+        if subsample is not None and (not equation or min(won, lost) > RARE * (won + lost)):
+            vars(part)["thinned"] = subsample.equation(equation)
+            vars(part.thinned)["thinned"] = None
+        return part
 
     @property
     def for_products(self) -> Partitioned:
@@ -122,12 +171,14 @@ class Partitioned:
         raise refusal("This")
 
     @functools.cached_property
-    def _outline(self) -> tuple[bool, int, int]:
-        """Whether there are offsets, how many rows there are, and the widest design."""
-        return self.reduce(
-            lambda b: (b.has_offsets, b.size, max(1, *(matrix.shape[1] for matrix in b.designs))),
-            lambda a, b: (a[0], a[1] + b[1], a[2]),
-        )
+    def _outline(self) -> _Outline:
+        """The rows are not yet counted, so the subsample is drawn as if none were left out."""
+        outline = self._outlined(self.reference.rows or 1)
+        vars(self)["totals"] = outline.totals
+        return outline
+
+    def _outlined(self, rows: int) -> _Outline:
+        return self._pass(functools.partial(_Outline.of, rows), _Outline.merge)
 
     def _pass(
         self, function: Step, combine: Any, with_empty: bool = False, finish: Step | None = None
@@ -293,6 +344,17 @@ def _merge(combine: Any, *parts: tuple[Any, Moments]) -> tuple[Any, Moments]:
     present = [result for result, _ in parts if result is not None]
     moments = functools.reduce(Moments.merge, (moments for _, moments in parts))
     return functools.reduce(combine, present) if present else None, moments
+
+
+def _joined(questions: Sequence[Question], ours: list[Any], theirs: list[Any]) -> list[Any]:
+    """The answers of two pieces, of which one without rows has none."""
+    if not (ours and theirs):
+        return ours or theirs
+    return [q.combine(a, b) for q, a, b in zip(questions, ours, theirs, strict=True)]
+
+
+def _subsample_size(rows: int, width: int) -> int:
+    return min(subsample_size(rows, width), _MOST_SUBSAMPLE_CELLS // width)
 
 
 def _rows_labelled(label: str, level: Any, sample: Sample) -> Sample:

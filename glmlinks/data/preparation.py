@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
-import operator
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
@@ -18,7 +17,7 @@ from glmlinks.data import sources
 from glmlinks.data.absorbed import absorbed_options, learn_absorbed
 from glmlinks.data.dataset import Dataset, conditioned
 from glmlinks.data.formula.design import Design, design_of_terms
-from glmlinks.data.formula.factors import learn_factors
+from glmlinks.data.formula.factors import findings_question, learn_factors
 from glmlinks.data.groupings import learn_groupings
 from glmlinks.data.messages import check_choice, check_keywords, listing, suggestion, warn
 from glmlinks.data.observation import Observation
@@ -26,8 +25,8 @@ from glmlinks.data.random_terms import RandomEffects, learn_random
 from glmlinks.data.reading.borrowing import loans_of, secured, with_column
 from glmlinks.data.reading.columns import is_number, label_columns, labels, tidy
 from glmlinks.data.reading.conditions import is_condition, names_in
-from glmlinks.data.reading.records import Records, describe_dropped, label_key
-from glmlinks.data.response import Outcome, learn_outcome, learn_share
+from glmlinks.data.reading.records import Question, Records, describe_dropped, label_key
+from glmlinks.data.response import Outcome, learn_outcome, learn_share, levels_question
 from glmlinks.data.rows import read_rows, required_variables, variables_of
 from glmlinks.data.sample import Sample
 from glmlinks.data.sources import Formulas, Source
@@ -257,7 +256,7 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
     keys = source.offset_keys
     rowwise = _rowwise(source, options)
     observation, missing = layout.observation, options["missing"]
-    sizes, dropped = _census(records)
+    sizes, dropped = _census(records, _foreseen(source, layout, options))
 
     # The first outcome can rule out further rows, so it is learned before all else.
     successes = by_outcome("success", options.get("success"), names)
@@ -372,9 +371,17 @@ def _with_cluster_label(missing: str, records: Records) -> Records:
     return records.without_missing({"cluster": records.options["cluster"].codes < 0}, missing)
 
 
-def _census(records: Records) -> tuple[list[int], Counter[str]]:
+def _foreseen(source: Source, layout: Layout, options: Mapping[str, Any]) -> list[Question]:
+    """What will be asked of plain columns. Other expressions have first to learn their settings."""
+    questions = [findings_question(factor) for factor in source.factors.values()]
+    if not (layout.takes_shares or layout.observation.partly_seen or "trials" in options):
+        questions += [levels_question(parts[0]) for _, parts in source.responses if len(parts) == 1]
+    return [question for question in questions if not question.subject.code]
+
+
+def _census(records: Records, foreseen: Sequence[Question] = ()) -> tuple[list[int], Counter[str]]:
     """The size of each piece of the records, and the rows left out. Refuse if none is left."""
-    pieces = records.reduce(lambda part: [(part.size, part.dropped)], operator.add, with_empty=True)
+    pieces = records.census(foreseen)
     sizes = [size for size, _ in pieces]
     dropped = sum((counts for _, counts in pieces), Counter[str]())
     if not any(sizes):

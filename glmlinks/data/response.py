@@ -12,7 +12,7 @@ from glmlinks.data.formula.expressions import Expression, values_of
 from glmlinks.data.formula.learning import learned
 from glmlinks.data.messages import listing, plain
 from glmlinks.data.reading import columns as cols
-from glmlinks.data.reading.records import Records, whole_numbers
+from glmlinks.data.reading.records import Question, Records, whole_numbers
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import add
 
@@ -131,10 +131,7 @@ def learn_outcome(
             raise ValueError("Give either cbind(successes, failures) or trials=, not both.")
         return replace(outcome, form="cbind" if len(sources) == 2 else _form(source, records))
 
-    # The pieces' values are joined, and the fullest of their orders is kept.
-    found, order = records.reduce(
-        lambda part: _levels(source, part), lambda a, b: (a[0] + b[0], max(a[1], b[1], key=len))
-    )
+    ((found, order),) = records.ask([levels_question(source)])
     levels = {_key(level): cols.tidy(level) for level in reversed(found)}
     shown = listing(sorted(levels.values(), key=cols.sort_key))
     if len(levels) == 1:
@@ -236,6 +233,16 @@ def _response(source: Expression, records: Records) -> cols.Column:
             f"{source.name} is undefined in {missing.sum()} row(s). Leave them out with subset=."
         )
     return values
+
+
+def levels_question(source: Expression) -> Question:
+    """That of a binary response's values."""
+    return Question(_levels, source, _joined)
+
+
+def _joined(ours: tuple[list[Any], ...], theirs: tuple[list[Any], ...]) -> tuple[list[Any], ...]:
+    """The values of two pieces, and the fuller of their orders."""
+    return ours[0] + theirs[0], max(ours[1], theirs[1], key=len)
 
 
 def _levels(source: Expression, records: Records) -> tuple[list[Any], list[Any]]:

@@ -23,6 +23,8 @@ from glmlinks.numerics.split import SplitMatrix
 _BLOCK_ROWS, _BLOCK_CELLS = 32768, 2**19
 #: Each block of a sparse design costs a whole Hessian, so those are few.
 _SPARSE_ROWS = 2**19
+#: A result with under this share of the rows is over-represented in a subsample.
+RARE = 0.1
 
 
 class Totals(NamedTuple):
@@ -435,7 +437,7 @@ class Sample:
             chosen = np.zeros(count, dtype=bool)
             chosen[_spread(count, count * wanted // self.size)] = True
             strata = [(np.flatnonzero(chosen[self.labels["groups"].codes]), self.size)]
-        elif 0.1 < np.count_nonzero(won) / self.size < 0.9:
+        elif RARE < np.count_nonzero(won) / self.size < 1 - RARE:
             strata = [(_spread(self.size, wanted), self.size)]
         else:
             # The rarer result carries most of the information, so it gets half of the rows.

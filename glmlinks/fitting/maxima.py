@@ -102,7 +102,10 @@ class Landscape:
                     return [rough]
                 starts = [peak.maximum.point for peak in (rough, *others[:1])]
                 # With costly rows and few parameters, a Hessian costs little more than a gradient.
-                if family.has_costly_hessian or len(free) ** 2 > 100 * (family.cost - 1):
+                # Nor does it where a pass must read its rows again, as on Dask.
+                is_cheap = len(free) ** 2 <= 100 * (family.cost - 1)
+                is_cheap |= len(free) < 100 and not isinstance(self.problem.sample, Sample)
+                if family.has_costly_hessian or not is_cheap:
                     hessian = rough.maximum.hessian
         with progress_bar("Fitting", "evaluations", enabled=family.has_costly_hessian) as bar:
             counted = replace(self, on_evaluation=bar.update)

@@ -106,10 +106,7 @@ def equations(dataset: Dataset) -> list[tuple[Sample, Design]]:
         return [(pairs, spec.equations[0].design)]
     if len(spec.equations) == 1 and "groups" not in spec.option_columns:
         return [(sample, spec.equations[0].design)]
-    return [
-        (sample.map(functools.partial(Sample.equation, equation=j)), spec.equations[j].design)
-        for j in range(len(spec.outcomes))
-    ]
+    return [(sample.equation(j), spec.equations[j].design) for j in range(len(spec.outcomes))]
 
 
 def require_variation(problem: Problem) -> None:

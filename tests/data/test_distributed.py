@@ -73,6 +73,17 @@ def test_a_bivariate_fit_on_a_cluster_equals_the_one_in_memory(cluster):
         close(lazy.compute(), expected.predict(DATA))
 
 
+def test_a_large_fit_reads_the_partitions_a_few_times():
+    data, reads = simulated(120_000), []
+
+    def load(part):
+        reads.append(len(part))
+        return part
+
+    assert gl.biprobit("y1 + y2 ~ x + g", partitioned(data, load)).fit().converged
+    assert sum(reads) <= 7 * len(data)
+
+
 def test_a_worker_may_be_lost_in_mid_fit(cluster, tmp_path):
     armed = tmp_path / "armed"
 

@@ -16,7 +16,7 @@ from glmlinks.data.formula.transforms import Declared
 from glmlinks.data.messages import listing, plain
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.columns import Column
-from glmlinks.data.reading.records import Records
+from glmlinks.data.reading.records import Question, Records
 from glmlinks.numerics import Array
 from glmlinks.numerics.differences import rowwise_slope
 
@@ -155,12 +155,15 @@ def learn_factors(
 ) -> tuple[dict[str, Factor], dict[str, Any]]:
     """By name, the factor that each expression is in `records` and the contrast it asks for."""
     expressions = dict(zip(given, learned(list(given.values()), records), strict=True))
-    findings = records.reduce(
-        lambda part: {name: _findings_of(e, part) for name, e in expressions.items()},
-        lambda ours, theirs: {name: ours[name].merge(theirs[name]) for name in ours},
-    )
+    answers = records.ask([findings_question(expression) for expression in expressions.values()])
+    findings = dict(zip(expressions, answers, strict=True))
     factors = {name: _factor(e, findings[name]) for name, e in expressions.items()}
     return factors, {name: found.contrast for name, found in findings.items()}
+
+
+def findings_question(expression: Expression) -> Question:
+    """That of what an expression gives."""
+    return Question(_findings_of, expression, Findings.merge)
 
 
 def _factor(expression: Expression, finding: Findings) -> Factor:

@@ -63,15 +63,15 @@ class Reference:
     """The moments of the first pass that read each column."""
 
     def __init__(self) -> None:
-        self._rows: int | None = None
+        self.rows: int | None = None
         self._sums: dict[tuple[str, str], Array] = {}
 
     def require_same(self, moments: Moments) -> None:
         """Refuse a pass that read other data."""
-        if self._rows is None:
-            self._rows = moments.rows
-        if moments.rows != self._rows:
-            raise _refusal(f"they had {self._rows:,} rows, and now have {moments.rows:,}")
+        if self.rows is None:
+            self.rows = moments.rows
+        if moments.rows != self.rows:
+            raise _refusal(f"they had {self.rows:,} rows, and now have {moments.rows:,}")
         self._sums = moments.sums | self._sums
         changed = [
             key[1]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,11 +18,19 @@ LABEL_OPTIONS = ("groups", "outcome", "cluster", "strata", "psu")
 _MISSING = "with missing values"
 
 
+class Question(NamedTuple):
+    """``function(subject, records)``, and how to `combine` the answers of two pieces."""
+
+    function: Callable[[Any, Records], Any]
+    subject: Any
+    combine: Callable[[Any, Any], Any]
+
+
 @dataclass(frozen=True, eq=False)
 class Records:
     """Clean columns of equal length.
 
-    All that is learned from data goes through `reduce` and `map`, so that records held in
+    All that is learned from data goes through `reduce`, `ask` and `map`, so that records held in
     pieces on other machines can stand in for these.
 
     Attributes
@@ -60,11 +68,17 @@ class Records:
             return pd.RangeIndex(self.size)
         return self.index if self.positions is None else self.index[self.positions]
 
-    def reduce(
-        self, function: Callable[[Records], Any], combine: Any = None, with_empty: bool = False
-    ) -> Any:
+    def reduce(self, function: Callable[[Records], Any], combine: Any = None) -> Any:
         """`function` of the records; of each piece, merged by `combine`, if they are in pieces."""
         return function(self)
+
+    def ask(self, questions: Sequence[Question]) -> list[Any]:
+        """Their answers."""
+        return [function(subject, self) for function, subject, _ in questions]
+
+    def census(self, foreseen: Sequence[Question] = ()) -> list[tuple[int, Counter[str]]]:
+        """Each piece's size and rows left out. Pieces answer the `foreseen` in the same pass."""
+        return [(self.size, self.dropped)]
 
     def map(self, function: Callable[[Records], Any]) -> Any:
         """Transform the records, or each of their pieces."""
