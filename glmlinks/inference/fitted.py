@@ -305,10 +305,11 @@ class Inference:
         if not (found := self.boundary_rows)["count"]:
             return []
         more = ", ..." if found["count"] > len(found["labels"]) else ""
+        named = f" ({', '.join(found['labels'])}{more})" if found["labels"] else ""
         return [
             f"The maximum is on the boundary: the fitted probability is exactly 0 or 1 in "
-            f"{found['count']:,} row(s) ({', '.join(found['labels'])}{more}). Standard errors, and "
-            "so the intervals of effects, tend to be too wide there."
+            f"{found['count']:,} row(s){named}. Standard errors, and so the intervals of effects, "
+            "tend to be too wide there."
         ]
 
     @property
