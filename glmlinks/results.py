@@ -93,7 +93,7 @@ class Results(Reports, Performance, Saved, LikelihoodModelResults, stored_as="re
             )
         inference = cls.inference_class(fit, covariance.settled(fit))
         if covariance.scale == "X2":
-            inference.record["scale"] = float(goodness.overdispersion(inference).dispersion)
+            inference.record["scale"] = goodness.dispersion(inference)
         inference.errors  # noqa: B018  (so that a covariance that is undefined fails here)
         if not fit.converged:
             warn(tables.failure_note(fit), ConvergenceWarning)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +14,8 @@ from scipy import stats
 from glmlinks.comparison import splits as splitting
 from glmlinks.comparison.criteria import compare
 from glmlinks.data.messages import check_choice, check_fraction, listing
-from glmlinks.diagnostics import goodness
+from glmlinks.data.sample import Sample
+from glmlinks.effects.fitted_values import scorer
 from glmlinks.fitting.estimators import unpenalised
 from glmlinks.fitting.fit import Estimator
 from glmlinks.fitting.separation import SeparationWarning
@@ -92,6 +94,7 @@ def compare_links(
         raise ValueError(f"splits must be 0, or a whole number of at least 2, not {splits!r}.")
 
     if splits:
+        model.dataset.require_in_memory("Splitting")
         model.dataset.require_no_absorbed(
             "Splitting", "a held-out level has no effect to predict by"
         )
@@ -122,7 +125,6 @@ def require_link(given: Any) -> Model:
         raise ValueError(
             "With sampling weights or a survey design there is no true likelihood to compare by."
         )
-    model.dataset.require_in_memory("Comparing links")
     return model
 
 
@@ -136,6 +138,17 @@ def _fit_all(
             fits[name] = model.results_class.of(model, estimator.fit(model.problem), covariance)
             warnings.simplefilter("ignore", SeparationWarning)
     return fits
+
+
+def _differences(scorers: Sequence[Any], block: Sample) -> tuple[float, Array, Array]:
+    """The individuals; and for each pair of fits, those classified apart and the largest gap."""
+    scores = [score(block) for score in scorers]
+    weights = np.concatenate([own.trials * own.frequency for own in scores[0]])
+    chances = [np.concatenate([own.probability for own in each]) for each in scores]
+    classes = [chance > splitting.CUTOFF for chance in chances]
+    different = [[weights @ (a != b) for b in classes] for a in classes]
+    gaps = [[np.abs(a - b).max(where=weights > 0, initial=0) for b in chances] for a in chances]
+    return weights.sum(), np.array(different), np.array(gaps)
 
 
 class LinkComparison(Summarized):
@@ -397,15 +410,12 @@ class LinkComparison(Summarized):
         return pd.DataFrame(ratios, model.param_names[:count]), pd.DataFrame(structure, columns).T
 
     def _concordance(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        scores = [goodness.scores(fit.inference) for fit in self.results.values()]
-        weights = np.concatenate([scored.trials * scored.frequency for scored in scores[0]])
-        chances = [
-            np.concatenate([scored.probability for scored in own])[weights > 0] for own in scores
-        ]
-        weights, names = weights[weights > 0] / weights.sum(), list(self.results)
-        classes = [chance > splitting.CUTOFF for chance in chances]
-        disagreement = [[weights @ (a != b) for b in classes] for a in classes]
-        gaps = [[np.abs(a - b).max() for b in chances] for a in chances]
+        scorers, names = [scorer(own.fit) for own in self.results.values()], list(self.results)
+        total, different, gaps = self.results[self.reference].model.dataset.sample.reduce(
+            functools.partial(_differences, scorers),
+            lambda a, b: (a[0] + b[0], a[1] + b[1], np.maximum(a[2], b[2])),
+        )
+        disagreement = different / total
         return pd.DataFrame(disagreement, names, names), pd.DataFrame(gaps, names, names)
 
     def _effects(self) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -13,7 +13,8 @@ from scipy import special
 from glmlinks.data import new_data
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import check_choice, listing
-from glmlinks.effects.fitted_values import scored
+from glmlinks.data.sample import Sample
+from glmlinks.effects.fitted_values import scored, scorer
 from glmlinks.fitting.fit import Fit
 from glmlinks.inference.calibration import Calibration
 from glmlinks.inference.classification import Scored
@@ -97,6 +98,42 @@ def quantile_residuals(fit: Fit, rng: np.random.Generator, own: Scored) -> Array
     return np.where(own.trials > 0, normal, np.nan)
 
 
+def _sum_of_squares(
+    inference: Inference, name: str, residuals: Callable[[Scored], Array]
+) -> tuple[float, float, float]:
+    """That of the `residuals`, its degrees of freedom, and the share of rows that expect few."""
+    fit, spec = inference.fit, inference.dataset.spec
+    require_binomial(fit, "For this test, use BinomialModel.")
+    inference.require_likelihood(f"{name.lower()} test")
+    has_groups = "groups" in spec.option_columns or inference.covariance.allows_dependence
+    if len(spec.outcomes) > 1 or has_groups:
+        raise ValueError("This test needs independent rows of counts. Use hosmer_lemeshow().")
+    score, sample = scorer(fit, inference.draws), inference.dataset.sample
+
+    def sums(block: Sample) -> Array:
+        (own,) = score(block)
+        expected = own.trials * np.minimum(own.probability, own.complement)
+        squares, counted = (own.frequency * x for x in (residuals(own) ** 2, expected > 0))
+        return np.array([x.sum() for x in (squares, counted, expected < 5, own.trials > 1)])
+
+    statistic, rows, sparse, several = sample.sum(sums)
+    if not several:
+        raise ValueError(
+            "Each row is one trial, and a binary outcome's variance is fixed by its mean: "
+            "dispersion is not identified, and Pearson and deviance tests mean nothing. Group "
+            "the rows as cbind(successes, failures), or use hosmer_lemeshow()."
+        )
+    if (df := rows - fit.free.shape[1] - fit.absorbed_rank) < 1:
+        raise ValueError("The model has a parameter for every row, so its fit cannot be tested.")
+    return statistic, df, sparse / sample.totals.rows
+
+
+def dispersion(inference: Inference) -> float:
+    """Pearson's statistic over its degrees of freedom."""
+    statistic, df, _ = _sum_of_squares(inference, "Overdispersion", Scored.pearson_residuals)
+    return float(statistic / df)
+
+
 def count_test(
     inference: Inference,
     name: str,
@@ -104,26 +141,11 @@ def count_test(
     kind: Any = HypothesisTest,
 ) -> Any:
     """The test of fit whose statistic is the sum of the squared `residuals`."""
-    fit, spec = inference.fit, inference.dataset.spec
-    require_binomial(fit, "For this test, use BinomialModel.")
-    inference.require_likelihood(f"{name.lower()} test")
-    has_groups = "groups" in spec.option_columns or inference.covariance.allows_dependence
-    if len(spec.outcomes) > 1 or has_groups:
-        raise ValueError("This test needs independent rows of counts. Use hosmer_lemeshow().")
-    (own,) = scores(inference)
-    if own.trials.max() < 2:
-        raise ValueError(
-            "Each row is one trial, and a binary outcome's variance is fixed by its mean: "
-            "dispersion is not identified, and Pearson and deviance tests mean nothing. Group "
-            "the rows as cbind(successes, failures), or use hosmer_lemeshow()."
-        )
-    expected = own.trials * np.minimum(own.probability, own.complement)
-    df = np.sum((expected > 0) * own.frequency) - fit.free.shape[1] - fit.absorbed_rank
-    if df < 1:
-        raise ValueError("The model has a parameter for every row, so its fit cannot be tested.")
-    test = kind.of(f"{name} test", np.sum(own.frequency * residuals(own) ** 2), df)
-    if (sparse := np.mean(expected < 5)) <= 0.2:
+    statistic, df, sparse = _sum_of_squares(inference, name, residuals)
+    test = kind.of(f"{name} test", statistic, df)
+    if sparse <= 0.2:
         return test
+    fit, (own,) = inference.fit, scores(inference)
     note = (
         f"An expected count is under 5 in {sparse:.0%} of rows, so the p-value is that of a "
         "scaled chi-square with the statistic's own mean and variance."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -47,17 +47,26 @@ def predictor_of(fit: Fit, which: Any = "mean", given: Any = None) -> Predictor:
 
 def scored(fit: Fit, sample: Sample, draws: Array | None = None) -> list[Scored]:
     """Each observed outcome of a sample beside its predictions, or their means over `draws`."""
-    family, predictor, scores = fit.problem.family, predictor_of(fit), []
+    return scorer(fit, draws)(sample)
+
+
+def scorer(fit: Fit, draws: Array | None = None) -> Callable[[Sample], list[Scored]]:
+    """`scored` as a function of the sample alone, which can travel to any block of rows."""
+    params = fit.unbounded if draws is None else draws
+    return functools.partial(_scored, predictor_of(fit), params, fit.scalars)
+
+
+def _scored(predictor: Predictor, params: Array, scalars: Any, sample: Sample) -> list[Scored]:
+    family, scores = predictor.family, []
     frequency, sampling = (1.0 if w is None else w for w in (sample.frequency, sample.sampling))
-    for j, (name, which, given) in enumerate(family.observed_events(fit.problem.spec)):
+    for j, (name, which, given) in enumerate(family.observed_events(predictor.spec)):
         (target,) = predictor.targets(which, given)
         raw = Risks([replace(target, is_log=False)])
-        params = fit.unbounded if draws is None else draws
         mean = functools.partial(_mean_of_draws, target.is_log)
         (values,) = by_row(predictor, Rows(sample, {}), raw, params, 0, mean)
         values = np.clip(values, 0, 1) if target.is_bounded else values  # held-out rows are scored
         chances = (np.exp(values), -np.expm1(values)) if target.is_log else (values, 1 - values)
-        inflation = family.variance_inflation(sample.trials(j), fit.scalars)
+        inflation = family.variance_inflation(sample.trials(j), scalars)
         counts = sample.successes[j], sample.failures[j]
         scores.append(Scored(name, *counts, *chances, frequency, sampling, inflation))
     return scores

@@ -82,6 +82,13 @@ class Kernel:
         rows = self.family.information(indices, scalars, block)
         return -self.parameters.rescaled(chain.hessian(-rows, block.weights))
 
+    def index_derivatives(self, block: Sample, theta: Array) -> Array:
+        """The block's `Problem.index_derivatives`, in columns."""
+        _, indices, scalars = self.parameters.jets(block, theta, 2)
+        rows = self.family.loglike(indices, scalars, block)
+        information = self.family.information(indices, scalars, block).second[0, 0]
+        return np.column_stack([rows.first[0], rows.second[0, 0], information])
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -135,15 +142,8 @@ class Problem:
                 "This is defined for a model of one index and no further parameters. Use "
                 "resid_pearson, or the model's score_obs and hessian."
             )
-
         problem = self.tangent(theta)
-
-        def derivatives(block: Sample) -> Array:
-            _, indices, scalars = problem.parameters.jets(block, theta, 2)
-            rows = self.family.loglike(indices, scalars, block)
-            information = self.family.information(indices, scalars, block).second[0, 0]
-            return np.column_stack([rows.first[0], rows.second[0, 0], information])
-
+        derivatives = functools.partial(problem.kernel.index_derivatives, theta=theta)
         return problem.sample.collect(derivatives).T
 
     def tangent(self, theta: Array, expected: bool = False) -> Problem:

@@ -115,7 +115,6 @@ def _checked_scale(problem: Problem, scale: Any, cov_type: str) -> str | float |
     if cov_type != "nonrobust":
         raise ValueError("Sandwich errors already allow for overdispersion. Leave out scale=.")
     if isinstance(scale, str) and scale.upper() == "X2":
-        problem.dataset.require_in_memory("scale='X2', unlike cov_type='robust',")
         return "X2"
     if isinstance(scale, str) or not 0 < scale < np.inf:
         raise ValueError(f"scale must be 'X2' or a positive number, not {scale!r}.")

@@ -165,17 +165,19 @@ def failure_note(fit: Fit) -> str:
 
 @remembered("overdispersion_note")
 def _overdispersion_note(inference: Inference) -> str:
-    sample, fit = inference.dataset.sample, inference.fit
-    df = inference.df_resid
-    if not (isinstance(sample, Sample) and fit.converged and df > 0):
+    fit, df = inference.fit, inference.df_resid
+    if not (fit.converged and df > 0):
         return ""
-    scores, _, information = fit.problem.index_derivatives(fit.theta)
-    # Rows that expect next to nothing would make the statistic by themselves.
-    is_used = (sample.trials() > 1) & (information > 0.05 / fit.problem.family.links[0].width ** 2)
-    squares = weigh(
-        sample.frequency, np.where(is_used, scores**2 / np.where(is_used, information, 1), 0)
-    )
-    if (pearson := squares.sum()) < max(_GROSS * df, special.chdtri(df, 1e-6)):
+    problem = fit.problem.tangent(fit.theta)
+    kernel, theta = problem.kernel, fit.theta
+
+    def squares(block: Sample) -> float:
+        scores, _, information = kernel.index_derivatives(block, theta).T
+        # Rows that expect next to nothing would make the statistic by themselves.
+        is_used = (block.trials() > 1) & (information > 0.05 / kernel.family.links[0].width ** 2)
+        return weigh(block.frequency, scores**2 / information).sum(where=is_used)
+
+    if (pearson := problem.sample.sum(squares)) < max(_GROSS * df, special.chdtri(df, 1e-6)):
         return ""
     return (
         f"The counts vary {pearson / df:.1f} times as much as binomial ones, so these errors are "

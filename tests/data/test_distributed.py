@@ -127,6 +127,41 @@ def test_binomial_fits_equal_those_in_memory(formula, options, cov_type):
         close(ours.get_margeff(**request).margeff, expected.get_margeff(**request).margeff, 1e-6)
 
 
+@pytest.mark.parametrize(
+    ("kind", "formula", "options", "fitting"),
+    [
+        (gl.BinomialModel, "y ~ np.tanh(x)", {"link": "log"}, {}),
+        (gl.BinomialModel, "y ~ np.tanh(x) + g", {"link": "identity"}, {"cov_type": "HC0"}),
+        (gl.FractionalModel, "I(s / n) ~ x + g", {"link": "probit"}, {}),
+        (gl.BinomialModel, "cbind(s, n - s) ~ x + g", {"freq_weights": "repeats"}, {"scale": "X2"}),
+        (gl.BinomialModel, "cbind(9 * s, 9 * (n - s)) ~ x", {}, {}),  # which warns
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The counts vary")
+def test_other_links_and_outcomes_equal_those_in_memory(kind, formula, options, fitting):
+    assert_same(
+        *(kind.from_formula(formula, d, **options).fit(**fitting) for d in (partitioned(), DATA))
+    )
+
+
+def test_a_maximum_on_the_boundary_equals_the_one_in_memory():
+    ours, expected = (
+        gl.BinomialModel.from_formula("y ~ x", data, link="log").fit()
+        for data in (partitioned(), DATA)
+    )
+    close(ours.params, expected.params)
+    close(ours.bse, expected.bse)
+    assert "exactly 0 or 1 in 1 row(s)." in " ".join(ours.inference.notes())
+
+
+def test_a_comparison_of_links_equals_the_one_in_memory(cluster):
+    def compared(data):
+        return gl.compare_links(gl.logit("y ~ x + g", data), ["logit", "cauchit"])
+
+    with cluster.as_current(), dask.config.set(scheduler="distributed"):
+        assert str(compared(partitioned())) == str(compared(DATA))
+
+
 def test_separation_and_missing_clusters_across_partitions():
     data = DATA.assign(
         y=DATA["y"].mask(DATA["g"] == "rare", 1), cluster=DATA["cluster"].mask(DATA.index % 50 == 1)
@@ -152,7 +187,7 @@ def test_what_needs_all_rows_says_so():
         lambda: gl.logit("y ~ x", data, offset=np.zeros(len(DATA))),
         lambda: gl.RandomInterceptModel.from_formula("y ~ x", data, groups="unit"),
         lambda: gl.bayes.sample(results),
-        lambda: gl.compare_links(results),
+        lambda: gl.compare_links(results, splits=5),
         lambda: results.resid_dev,
         lambda: results.get_prediction(data),
         lambda: pickle.dumps(results),
