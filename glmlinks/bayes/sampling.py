@@ -15,8 +15,7 @@ from glmlinks.bayes.priors import LogPrior, Prior
 from glmlinks.bayes.samplers import Draws, Hamiltonian, Independence
 from glmlinks.data.messages import warn
 from glmlinks.fitting.problem import Problem
-from glmlinks.models.base import Model
-from glmlinks.models.detection import model_of
+from glmlinks.models.base import Model, model_of
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
 from glmlinks.numerics.progress import progress_bar

@@ -24,9 +24,8 @@ from glmlinks.inference.covariance import Covariance
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.inference.tables import data_notes
 from glmlinks.links import resolve
-from glmlinks.models.base import Model
+from glmlinks.models.base import Model, model_of
 from glmlinks.models.bivariate import BivariateModel
-from glmlinks.models.detection import model_of
 from glmlinks.numerics import Array
 from glmlinks.results import Results
 

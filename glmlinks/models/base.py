@@ -1,24 +1,20 @@
-"""What all models share: construction, `fit`, and the interface of statsmodels' models."""
+"""What all models share: how they are built from their arguments, and fitted."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
-from statsmodels.base.model import GenericLikelihoodModel
 
 from glmlinks.data import new_data
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.formula.text import caller_namespace
 from glmlinks.data.messages import check_keywords
 from glmlinks.data.preparation import COMMON_OPTIONS, Layout, by_outcome, prepare
-from glmlinks.data.sample import Sample, weigh
 from glmlinks.data.sources import Formulas
 from glmlinks.fitting import estimators, separation
 from glmlinks.fitting.absorbed.problem import problem_of
@@ -29,7 +25,7 @@ from glmlinks.inference import covariance
 from glmlinks.inference.choice import choose
 from glmlinks.inference.fitted import Inference
 from glmlinks.links import Link, resolve
-from glmlinks.numerics import Array
+from glmlinks.models.likelihood import LikelihoodModel
 from glmlinks.results import Results
 from glmlinks.storage.codec import Storable
 
@@ -39,7 +35,7 @@ _HABITS = "disp method full_output skip_hessian warn_convergence gtol xtol ftol"
 _FIT_KEYWORDS = "start_params cov_type cov_kwds information scale maxiter tol use_t bias_correction"
 
 
-class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
+class Model(Storable, LikelihoodModel, Generic[ResultsType]):
     """The base of all models.
 
     A subclass prepares its `Dataset`, chooses its `Family`, and passes both here with its own
@@ -59,14 +55,8 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
     results_class: ClassVar[Any] = Results
 
     def __init__(self, dataset: Dataset, family: Family, **options: Any) -> None:
-        # statsmodels' constructor would copy and decompose the data; the dataset replaces it.
-        self.dataset, self.spec, self.family, self.options = dataset, dataset.spec, family, options
-        self.problem = problem_of(dataset, family)
-        self.param_names, self.nparams = self.problem.parameters.names, self.problem.parameters.size
-        self.k_extra = len(family.scalars)
-        self.k_constant = sum(bool(eq.design.constant.any()) for eq in self.spec.equations)
-        self.df_model = self.nparams - self.k_extra - self.k_constant
-        self.data = _Data(self.param_names, dataset)
+        super().__init__(problem_of(dataset, family))
+        self.options = options
 
     @classmethod
     def from_formula(
@@ -282,68 +272,6 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
             raise ValueError("start_params must be finite, and inside each parameter's range.")
         return replace(controls, start=start, explores=False)
 
-    # The interface of statsmodels' likelihood models, in the parameters as they are reported.
-
-    def loglike(self, params: ArrayLike) -> float:
-        """The log-likelihood at `params`, with binomial coefficients."""
-        value = self.problem(self.problem.parameters.theta(params), 0).value
-        return float(value + self.dataset.sample.totals.log_combinations)
-
-    def loglikeobs(self, params: ArrayLike) -> Array:
-        """Each unit's weighted share of `loglike` at `params`."""
-        theta = self.problem.parameters.theta(params)
-        problem = self.problem.tangent(theta)
-
-        def shares(block: Sample) -> Array:
-            units = problem.kernel.units(block, theta) + block.unit_log_combinations()
-            return weigh(block.unit_weights, units)
-
-        return problem.sample.collect(shares, units=True)
-
-    def score(self, params: ArrayLike) -> Array:
-        """The gradient of `loglike` at `params`."""
-        theta, inverse = self._at(params)
-        return self.problem(theta, 1).gradient @ inverse * self._precision
-
-    def score_obs(self, params: ArrayLike) -> Array:
-        """Each unit's weighted share of `score` at `params`."""
-        theta, inverse = self._at(params)
-        problem = self.problem.tangent(theta)
-        scores = problem.sample.collect(
-            lambda b: problem.kernel.scores(b, theta, b.unit_weights), True
-        )
-        return scores @ inverse * self._precision
-
-    def hessian(self, params: ArrayLike) -> Array:
-        """The Hessian of `loglike` at `params`."""
-        theta, inverse = self._at(params)
-        _, gradient, hessian = self.problem(theta, 2)
-        for i, scalar in self.problem.parameters.scalars.items():
-            hessian[i, i] -= gradient[i] * scalar.transform.log_slope_derivative(theta[i])
-        return inverse.T @ hessian @ inverse * self._precision
-
-    def information(self, params: ArrayLike) -> Array:
-        """The expected information at `params`."""
-        theta, inverse = self._at(params)
-        return inverse.T @ self.problem.information(theta) @ inverse * self._precision
-
-    def hessian_factor(
-        self, params: ArrayLike, scale: float | None = None, observed: bool = True
-    ) -> Array:
-        """Each row's weight w in the information ``exog.T @ diag(w) @ exog`` of one index.
-
-        Parameters
-        ----------
-        params : array_like
-        scale : float, optional
-            A dispersion to divide by.
-        observed : bool
-            Whether it is the observed information, or the expected.
-        """
-        _, curvature, information = self.problem.index_derivatives(self._at(params)[0])
-        factors = -curvature if observed else information
-        return weigh(self.dataset.sample.weights, factors) * self._precision / (scale or 1)
-
     def predict(self, params: ArrayLike, exog: Any = None, **options: Any) -> Any:
         """`Results.predict` at any parameters.
 
@@ -376,63 +304,6 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
         """
         return stats.bernoulli(np.clip(np.asarray(self.predict(params, exog)), 0, 1))
 
-    def initialize(self) -> None:
-        """Nothing, since a model is complete once it is built."""
-
-    def expandparams(self, params: ArrayLike) -> Array:
-        """The same `params`, since none is held fixed."""
-        return np.asarray(params)
-
-    reduceparams = expandparams
-
-    @property
-    def formula(self) -> str:
-        """The formulas. As in statsmodels, a model built from arrays has no such attribute."""
-        if not self.spec.formula:
-            raise AttributeError("A model built from arrays has no formula.")
-        return self.spec.formula
-
-    @property
-    def exog(self) -> Any:
-        """The design matrix; a list of them if the equations have different ones."""
-        first, *others = designs = self.dataset.sample.designs
-        return (
-            np.asarray(first) if all(x is first for x in others) else list(map(np.asarray, designs))
-        )
-
-    @property
-    def endog(self) -> Array:
-        """The share of successes in each row, with a column per outcome if there are several."""
-        sample = self.dataset.sample
-        with np.errstate(invalid="ignore"):
-            shares = [won / sample.trials(j) for j, won in enumerate(sample.successes)]
-        return shares[0] if len(shares) == 1 else np.column_stack(shares)
-
-    @property
-    def freq_weights(self) -> Array:
-        """How often each unit of `score_obs` occurs, which statsmodels' sandwiches read."""
-        return self.problem.sample.collect(
-            lambda block: weigh(block.unit_frequency, block.per_unit(np.ones(block.size))), True
-        )
-
-    @property
-    def link(self) -> Link | dict[str, Link] | None:
-        """The link; a dict by outcome if the outcomes have different ones."""
-        links = self.family.links
-        if len(set(links)) > 1:
-            return dict(zip(self.spec.outcome_names, links, strict=True))
-        return links[0] if links else None
-
-    @property
-    def nobs(self) -> int:
-        """The rows used, times their frequency weights."""
-        return int(self.problem.totals.nobs)
-
-    @property
-    def df_resid(self) -> int:
-        """`nobs` less the number of parameters."""
-        return self.nobs - self.nparams - self.problem.absorbed_rank
-
     def __repr__(self) -> str:
         columns = f"{self.endog_names} on {len(self.spec.coefficient_names)} columns"
         return f"<{type(self).__name__}: {self.spec.formula or columns}>"
@@ -440,16 +311,6 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
     def stored_state(self) -> dict[str, Any]:
         """See `Storable`."""
         return {"endog": self.dataset, **self.options}
-
-    @property
-    def _precision(self) -> float:
-        """The factor from the family's objective to the log-likelihood."""
-        return 1.0
-
-    def _at(self, params: ArrayLike) -> tuple[Array, Array]:
-        """Theta, and its derivative in the reported parameters."""
-        theta = self.problem.parameters.theta(params)
-        return theta, np.linalg.inv(self.problem.parameters.jacobian(theta))
 
     def _get_init_kwds(self) -> dict[str, Any]:
         """What statsmodels' Mediation passes when it builds the model again on changed rows."""
@@ -465,25 +326,19 @@ class Model(Storable, GenericLikelihoodModel, Generic[ResultsType]):
         return self.options | ({"formula": _FormulaOf(self)} if self.spec.formula else {})
 
 
-class _Data:
-    """The names and the frame that statsmodels' tools read from ``model.data``."""
-
-    def __init__(self, names: list[str], dataset: Dataset) -> None:
-        self.xnames = self.param_names = self.cov_names = names
-        self.ynames, self._dataset = ", ".join(dataset.spec.outcome_names), dataset
-
-    @functools.cached_property
-    def frame(self) -> pd.DataFrame:
-        self._dataset.require_in_memory("model.data.frame")
-        assert self._dataset.records is not None
-        return pd.DataFrame(dict(self._dataset.records.columns), self._dataset.index)
-
-
 class _FormulaOf:
     """Stands for a model's formula as it was learned, with its levels, knots and columns."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
+
+
+def model_of(given: Any) -> Model:
+    """A model, or the model of some results."""
+    model = getattr(given, "model", given)
+    if not isinstance(model, Model):
+        raise ValueError(f"Expected a glmlinks model or its results, not {type(given).__name__}.")
+    return model
 
 
 def dataset_of(arguments: Mapping[str, Any], layout: Layout, *own: str) -> Dataset:

@@ -14,7 +14,7 @@ from glmlinks.fitting import separation
 from glmlinks.fitting.absorbed.separation import verdict
 from glmlinks.fitting.parameters import Cones
 from glmlinks.inference.summary import Section, Summarized, Summary
-from glmlinks.models.base import Model
+from glmlinks.models.base import Model, model_of
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
 
@@ -123,11 +123,3 @@ def detect_separation(model: Any) -> Separation:
     'quasi-complete'
     """
     return Separation(model_of(model))
-
-
-def model_of(given: Any) -> Model:
-    """A model, or the model of some results."""
-    model = getattr(given, "model", given)
-    if not isinstance(model, Model):
-        raise ValueError(f"Expected a glmlinks model or its results, not {type(given).__name__}.")
-    return model
