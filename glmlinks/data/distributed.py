@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -19,10 +19,10 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.reading.columns import Table, sort_key
+from glmlinks.data.reading.columns import Table, categorical, sort_key
 from glmlinks.data.reading.moments import MeasuredTable, Moments, Reference
-from glmlinks.data.reading.records import Question
-from glmlinks.data.sample import RARE, Sample, Totals, subsample_size
+from glmlinks.data.reading.records import Question, Records
+from glmlinks.data.sample import FEWEST_GROUPS, RARE, RandomRows, Sample, Totals, subsample_size
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import add
 
@@ -99,6 +99,22 @@ class Partitioned:
         self._foreseen.update(zip(foreseen, answers, strict=False))
         return pieces
 
+    def labelled_only(self, keys: Sequence[str], most: float = np.inf) -> Records:
+        """See `Records.labelled_only`."""
+
+        def merged(frame: pd.DataFrame) -> pd.DataFrame:
+            frame = frame.groupby(list(keys), observed=True, sort=False, as_index=False).sum()
+            if len(frame) > most:
+                raise refusal(f"A model with over {most:,} combinations of absorbed levels")
+            return frame
+
+        def counted(records: Records) -> pd.DataFrame:
+            labels = {key: records.options[key] for key in keys}
+            return merged(pd.DataFrame({**labels, "freq_weights": records.repeats()}))
+
+        table = Table(self._pass(counted, lambda a, b: merged(pd.concat([a, b]))))
+        return Records(len(table), {}, {name: table.column(name).values for name in table.names})
+
     def reduce_sums_by(self, label: str, function: Any, finish: Step) -> Any:
         """See `Sample.reduce_sums_by`. The sums of the levels stay on the workers."""
 
@@ -137,6 +153,9 @@ class Partitioned:
             return None
         if totals.rows < 0.8 * (self.reference.rows or 0):  # it was drawn at too low a rate
             subsample = self._outlined(totals.rows).subsample
+        groups = subsample.labels.get("groups")
+        if groups is not None and len(groups.categories) < FEWEST_GROUPS:
+            return None
         vars(subsample)["thinned"] = None  # it is not to be thinned again
         return subsample
 
@@ -203,6 +222,14 @@ class PartitionedDataset(Dataset):
     table: Any
     records: Any
     rows: Any
+
+    @functools.cached_property
+    def unit_index(self) -> pd.Index:
+        """See `Dataset.unit_index`."""
+        if (name := self.spec.option_columns.get("groups")) is None:
+            return self.index
+        groups = self.records.labelled_only(["groups"]).options["groups"]
+        return pd.Index(categorical(groups).categories.tolist(), name=name or None)
 
     def labelled(self, **labels: Any) -> Any:
         """See `Dataset.labelled`."""
@@ -289,8 +316,6 @@ class PartitionedTable:
         self, reader: Callable[[Table], Any], variables: Sequence[str], options: dict[str, Any]
     ) -> Partitioned:
         """The records, of which only the named columns are ever loaded."""
-        if "groups" in options:
-            raise refusal("A model with groups")
         for option, value in options.items():
             self.require_column(option, value)
         return self.pieces([*variables, *options.values()], reader)
@@ -298,8 +323,27 @@ class PartitionedTable:
     def pieces(self, names: Any, reader: Callable[[Table], Any]) -> Partitioned:
         """`reader` of each partition, with these columns and all that were read before."""
         self._used.update(name.strip() for name in names)
-        columns = [label for label in self.frame.columns if str(label).strip() in self._used]
-        return Partitioned(self.frame[columns].to_delayed(), (reader,), self._reference)
+        return Partitioned(self._only(self._used).to_delayed(), (reader,), self._reference)
+
+    def keep_together(self, names: Sequence[Any]) -> None:
+        """Shuffle the rows, unless each group that these columns make lies in one partition."""
+        for name in names:
+            self.require_column("groups", name)
+        names = [name.strip() for name in names]
+
+        def groups(part: pd.DataFrame) -> pd.DataFrame:
+            table = Table(part)
+            columns = {name: table.column(name).with_nan() for name in names}
+            return pd.DataFrame(columns).dropna().drop_duplicates()
+
+        parts = dask.compute(*map(_task(groups), self._only(names).to_delayed()))
+        if pd.concat(parts).duplicated().any():
+            labels = {str(label).strip(): label for label in self.frame.columns}
+            self.frame = self.frame.shuffle([labels.get(name, name) for name in names])
+
+    def _only(self, names: Collection[str]) -> Any:
+        columns = [label for label in self.frame.columns if str(label).strip() in names]
+        return self.frame if len(columns) == len(self.frame.columns) else self.frame[columns]
 
 
 def lazy_per_row(data: Any, function: Callable[[pd.DataFrame], Any], names: Sequence[str]) -> Any:
@@ -363,8 +407,11 @@ def _rows_labelled(label: str, level: Any, sample: Sample) -> Sample:
 
 def _bare(sample: Sample) -> Sample:
     """Without the variables, which would keep the whole partition alive."""
+    labels = {}
+    if "groups" in sample.labels:
+        labels["groups"] = categorical(sample.labels["groups"].codes)
     return replace(
-        sample, columns={}, labels={}, incomplete=(None,) * len(sample.designs), replicates=None
+        sample, columns={}, labels=labels, incomplete=(None,) * len(sample.designs), replicates=None
     )
 
 
@@ -372,6 +419,13 @@ def _stack(upper: Sample, lower: Sample) -> Sample:
     def join(a: Array | None, b: Array | None) -> Any:
         return None if a is None or b is None else np.concatenate([a, b])
 
+    if "groups" in upper.labels:
+        ours, theirs = upper.labels["groups"], lower.labels["groups"]
+        codes = join(ours.codes, theirs.codes.astype(int) + len(ours.categories))
+        upper = replace(upper, labels={"groups": categorical(codes)})
+    if (a := upper.random) and (b := lower.random):
+        codes, slopes = tuple(map(join, a.codes, b.codes)), tuple(map(join, a.slopes, b.slopes))
+        upper = replace(upper, random=RandomRows(codes, slopes))
     each = ("designs", "offsets", "successes", "failures")
     return replace(
         upper,

@@ -79,12 +79,16 @@ def _refuse_other_types(name: str, known: pd.Index, new: pd.Index) -> None:
 
 
 def learn_groupings(
-    names: Sequence[tuple[str, ...]], records: Records
+    names: Sequence[tuple[str, ...]], records: Records, most: float = np.inf
 ) -> tuple[list[GroupingFactor], Records]:
-    """The factors; and the records with their labels as Categoricals, which are quick to read."""
+    """The factors; and the records with their labels as Categoricals, which are quick to read.
+
+    Of records in pieces, those are `Records.labelled_only`, with at `most` so many rows.
+    """
+    every = list(dict.fromkeys(name for own in names for name in own))
+    records = records.labelled_only(list(map(label_key, every)), most)
     labels: Mapping[str, pd.Categorical] = {
-        name: cols.labels(name, records.options[label_key(name)])
-        for name in dict.fromkeys(name for own in names for name in own)
+        name: cols.labels(name, records.options[label_key(name)]) for name in every
     }
     factors = []
     for variables in names:

@@ -245,6 +245,10 @@ def _read(source: Source, layout: Layout, options: Mapping[str, Any]) -> Records
         variables += names_in(str(subset), source.table)
     elif subset is not None:
         named["subset"] = subset
+    if "groups" in options:
+        source.table.keep_together([options["groups"]])
+    elif len(source.random) == 1:
+        source.table.keep_together(source.random[0].grouping)
     records = source.table.read(read, variables, named)
     records = records.map(require_design) if design_options(options) else records
     return secured(records, source.views) if isinstance(records, Records) else records
@@ -270,7 +274,7 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
         needed = [*required_variables([*source.responses[j][1], *source.expressions(j)]), keys[j]]
         records = records.map(functools.partial(observation.usable_rows, first, needed, missing))
     if observation.is_within_groups:
-        records = observation.informative_rows(first, records)
+        records = observation.informative_rows(first, records.whole("The conditional logit"))
     if first.form != "binary" or observation.partly_seen or observation.is_within_groups:
         sizes, dropped = _census(records)
     seen = records.map(functools.partial(observation.seen_rows, first))
@@ -284,7 +288,7 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
     absorbed = random = None
     if source.random:
         designs, own = designs[: len(names)], designs[len(names) :]
-        random, records = _with_random_terms(source, own, records.whole("A multilevel model"))
+        random, records = _with_random_terms(source, own, records)
         outermost = random.terms[random.order[0]].name
         rowwise["groups"] = outermost if random.is_nested and outermost in source.table else None
     if "absorb" in options:
@@ -354,17 +358,25 @@ def _with_random_terms(
     source: Source, designs: list[Design], records: Records
 ) -> tuple[RandomEffects, Records]:
     """The terms; and the records with the units as their "groups". Crossed rows are one unit."""
-    groupings, records = learn_groupings([term.grouping for term in source.random], records)
+    if len(designs) > 1 or designs[0].names != ["Intercept"]:
+        records.whole("A model with more than one random intercept")
+    groupings, labelled = learn_groupings([term.grouping for term in source.random], records)
     are_correlated = (term.is_correlated for term in source.random)
-    random = learn_random(list(zip(groupings, designs, are_correlated, strict=True)), records)
+    random = learn_random(list(zip(groupings, designs, are_correlated, strict=True)), labelled)
     outermost = random.terms[random.order[0]].grouping
     assert outermost is not None
-    groups = pd.Categorical.from_codes(np.zeros(records.size, dtype=np.int8), ["all"])
-    if random.is_nested:
-        names = outermost.index
-        names = names if names.nlevels == 1 else [":".join(map(str, own)) for own in names]
-        groups = pd.Categorical.from_codes(outermost.codes(records), names)
-    return random, replace(records, options={**records.options, "groups": groups})
+    names = outermost.index
+    kind = pd.CategoricalDtype(
+        names if names.nlevels == 1 else [":".join(map(str, own)) for own in names]
+    )
+
+    def with_groups(rows: Records) -> Records:
+        groups = pd.Categorical.from_codes(np.zeros(rows.size, dtype=np.int8), ["all"])
+        if random.is_nested:
+            groups = pd.Categorical.from_codes(outermost.codes(rows), dtype=kind)
+        return replace(rows, options={**rows.options, "groups": groups})
+
+    return random, (labelled if isinstance(records, Records) else records).map(with_groups)
 
 
 def _with_cluster_label(missing: str, records: Records) -> Records:

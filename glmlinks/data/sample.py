@@ -25,6 +25,8 @@ _BLOCK_ROWS, _BLOCK_CELLS = 32768, 2**19
 _SPARSE_ROWS = 2**19
 #: A result with under this share of the rows is over-represented in a subsample.
 RARE = 0.1
+#: A subsample with fewer groups gives no fair start.
+FEWEST_GROUPS = 200
 
 
 class Totals(NamedTuple):
@@ -423,7 +425,7 @@ class Sample:
         """A weighted subsample from across the whole sample, or None if that would save little."""
         wanted = subsample_size(self.size, max(matrix.shape[1] for matrix in self.designs))
         groups = len(self.labels["groups"].categories) if "groups" in self.labels else self.size
-        if self.size < 4 * wanted or groups * wanted < 200 * self.size:
+        if self.size < 4 * wanted or groups * wanted < FEWEST_GROUPS * self.size:
             return None
         part = self.thin(wanted)
         vars(part)["thinned"] = None  # it is not to be thinned again
@@ -444,7 +446,8 @@ class Sample:
             sides = [rows for rows in (np.flatnonzero(won), np.flatnonzero(~won)) if len(rows)]
             strata = [(rows[_spread(len(rows), wanted // 2)], len(rows)) for rows in sides]
         part = self.take(np.concatenate([rows for rows, _ in strata]))
-        inflation = np.concatenate([np.full(len(rows), size / len(rows)) for rows, size in strata])
+        counts = np.array([len(rows) for rows, _ in strata])
+        inflation = np.repeat([size for _, size in strata], counts) / np.repeat(counts, counts)
         return replace(part, sampling=weigh(part.sampling, inflation))
 
 
@@ -518,8 +521,8 @@ def require_constant_in_groups(sample: Sample, values: Any, message: str) -> Non
 
 def require_one_weight_per_group(sample: Sample) -> None:
     """Refuse sampling weights that change within a group."""
-    if sample.sampling is not None:
+    if not isinstance(sample, Sample) or sample.sampling is not None:
         message = (
             "sampling_weights must be constant within each group, since the group is the unit."
         )
-        require_constant_in_groups(sample, lambda block: block.sampling, message)
+        require_constant_in_groups(sample, lambda b: weigh(b.sampling, np.ones(b.size)), message)

@@ -154,6 +154,28 @@ def test_a_maximum_on_the_boundary_equals_the_one_in_memory():
     assert "exactly 0 or 1 in 1 row(s)." in " ".join(ours.inference.notes())
 
 
+@pytest.mark.parametrize(
+    ("formula", "options", "fitting"),
+    [
+        ("y ~ x + g", {"groups": "unit"}, {}),
+        ("y1 + y2 ~ x", {}, {}),
+        ("y ~ x + (1 | unit)", {}, {"cov_type": "cluster", "cov_kwds": {"groups": "unit"}}),
+        ("cbind(s, n - s) ~ z + (1 | n:g)", {}, {}),
+    ],
+)
+def test_random_intercepts_equal_those_in_memory(formula, options, fitting):
+    kind = gl.MixedModel if "|" in formula else gl.RandomInterceptModel
+    ours, expected = (
+        kind.from_formula(formula, data, **options).fit(**fitting)
+        for data in (partitioned(), DATA)  # whose partitions cut through groups
+    )
+    close(ours.llf, expected.llf, 0, 1e-3)
+    close(ours.params, expected.params, 1e-4)
+    close(ours.bse, expected.bse, 1e-4)
+    close(ours.get_margeff().margeff_se, expected.get_margeff().margeff_se, 1e-4)
+    assert ours.summary().sections[0] == expected.summary().sections[0]
+
+
 def test_a_comparison_of_links_equals_the_one_in_memory(cluster):
     def compared(data):
         return gl.compare_links(gl.logit("y ~ x + g", data), ["logit", "cauchit"])
@@ -185,7 +207,10 @@ def test_what_needs_all_rows_says_so():
         lambda: gl.logit("y ~ bs(x, df=4)", data),
         lambda: gl.logit("y ~ I(x.rank())", data),
         lambda: gl.logit("y ~ x", data, offset=np.zeros(len(DATA))),
-        lambda: gl.RandomInterceptModel.from_formula("y ~ x", data, groups="unit"),
+        lambda: gl.logit("y ~ x + (x | unit)", data),
+        lambda: gl.logit("y ~ x + (1 | unit) + (1 | n)", data),
+        lambda: gl.clogit("y ~ x", data, groups="unit"),
+        lambda: gl.MultivariateProbit.from_formula("y ~ x", data, groups="unit", outcome="wave"),
         lambda: gl.bayes.sample(results),
         lambda: gl.compare_links(results, splits=5),
         lambda: results.resid_dev,

@@ -82,6 +82,9 @@ class Table:
         """Apply `reader` to the table; one in pieces loads only the columns that are named."""
         return reader(self)
 
+    def keep_together(self, names: Any) -> None:
+        """See that no group of these columns is cut apart, which only a table in pieces can be."""
+
     def column(self, name: str) -> Cleaned:
         """The column, or the level of the index, called `name`."""
         return clean(self.raw(name))

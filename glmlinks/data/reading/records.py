@@ -88,6 +88,13 @@ class Records:
         """All rows at once, for a `purpose` that cannot work piece by piece."""
         return self
 
+    def labelled_only(self, keys: Sequence[str], most: float = np.inf) -> Records:
+        """Enough of the rows to learn the labels of these options, and their combinations.
+
+        Pieces give one row for each, with its `repeats` as a frequency, and refuse over `most`.
+        """
+        return self
+
     def keep(self, kept: Array, reason: str) -> Records:
         """Leave out the other rows, and count them."""
         if kept.all():

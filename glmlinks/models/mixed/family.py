@@ -137,7 +137,7 @@ class Mixed(Family):
 
     def arranged(self, sample: Sample) -> Sample:
         """With the rows of each group together, in blocks that suit the points."""
-        if sample.random is None:
+        if not isinstance(sample, Sample) or sample.random is None:
             return sample
         order = np.lexsort([sample.random.codes[k] for k in reversed(self.random.order)])
         sample = sample if (np.diff(order) == 1).all() else sample.take(order)
@@ -240,7 +240,7 @@ class Mixed(Family):
         """Random effects flatten the slopes that a pooled fit sees."""
         width, count = self.links[0].width, parameters.coefficients
         spreads, steepening = [np.array([1.3 * width])], 1.25
-        if dataset.spec.random is not None:
+        if dataset.spec.random is not None and isinstance(dataset.sample, Sample):
             indices = parameters.jets(dataset.sample, start, 2)[1]
             rows = SingleIndex(self.links[0]).loglike(indices, [], dataset.sample)
             spreads, steepening = moment_spreads(self.random, dataset.sample, rows, width)
