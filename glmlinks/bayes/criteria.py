@@ -13,7 +13,7 @@ from scipy import special
 
 from glmlinks.bayes import diagnostics
 from glmlinks.bayes.density import Density
-from glmlinks.data.sample import Sample
+from glmlinks.data.sample import Sample, weigh
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.models.mixed.posterior import integral_at
 from glmlinks.numerics import Array
@@ -145,8 +145,7 @@ def conditional_dic(density: Density, thetas: Array) -> Dic:
         for parts in zip(*map(of_block, density.sample.unit_blocks(2048)), strict=True)
     )
     weights = density.sample.collect(
-        lambda b: b.per_unit(np.ones(b.size)) * (1 if b.unit_weights is None else b.unit_weights),
-        units=True,
+        lambda block: weigh(block.unit_weights, block.per_unit(np.ones(block.size))), units=True
     )
 
     def contributions() -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from glmlinks.bayes.priors import LogPrior
+from glmlinks.bayes.log_prior import LogPrior
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.fitting.maxima import Landscape
 from glmlinks.fitting.problem import Problem

@@ -38,6 +38,16 @@ def is_good(measures: Array) -> bool:
     return bool(((bulk >= MIN_BULK_ESS) & (tail >= MIN_TAIL_ESS) & (r_hat < MAX_R_HAT)).all())
 
 
+def failure_note(measures: Array) -> str:
+    """How far the parameters' `convergence` is from the marks."""
+    bulk, tail, r_hat = measures.T
+    return (
+        f"The chains have not converged: the worst R-hat is {r_hat.max():.3f} (under {MAX_R_HAT} "
+        f"is good), bulk ESS {bulk.min():.0f} ({MIN_BULK_ESS}) and tail ESS {tail.min():.0f} "
+        f"({MIN_TAIL_ESS}). Raise max_draws, or use a tighter prior."
+    )
+
+
 def mean_error(values: Array) -> Array:
     """The Monte Carlo error of the mean over the last two axes."""
     return arviz().mcse(values)

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage
 
 from glmlinks.bayes import criteria, diagnostics, evidence, export, predictive, sensitivity
 from glmlinks.bayes.criteria import spread_out
 from glmlinks.bayes.density import Density
-from glmlinks.bayes.priors import LogPrior, Prior, standard_scores
+from glmlinks.bayes.log_prior import LogPrior, standard_scores
+from glmlinks.bayes.priors import Prior
 from glmlinks.bayes.proposals import Modes
 from glmlinks.data.messages import check_choice, check_fraction
 from glmlinks.diagnostics.performance import Performance
@@ -259,8 +259,10 @@ class Posterior(Reports, Performance, Saved, stored_as="posterior"):
         ax : list of matplotlib Axes, optional
             Two for each outcome.
         """
+        from glmlinks.bayes import figures
+
         replicates = self._replicates(self._some(draws, self._flat), seed)
-        return predictive.plot(self.inference.fit, replicates, by, ax)
+        return figures.predictive_check(self.inference.fit, replicates, by, ax)
 
     def _some(self, count: int | None, values: Array, chains: int = 1) -> Array:
         """So many evenly spaced draws, or as many as are quick for these rows."""
@@ -329,7 +331,7 @@ class Posterior(Reports, Performance, Saved, stored_as="posterior"):
 
     def plot(self, params: str | Sequence[str] | None = None) -> Any:
         """Draw each chain's density and trace, for `params` or the first 12; return the figure."""
-        from glmlinks.inference import plots
+        from glmlinks.bayes import figures
 
         known = self.model.param_names
         names = (
@@ -337,23 +339,10 @@ class Posterior(Reports, Performance, Saved, stored_as="posterior"):
         )
         for name in names:
             check_choice("params", name, known)
-        axes = np.reshape(plots.panels(2 * len(names), columns=2, size=(4.0, 1.35)), (-1, 2))
-        for name, (left, right) in zip(names, axes, strict=True):
-            chains = self.draws[name].to_numpy().reshape(self._loglikes.shape)
-            edges = np.linspace(np.quantile(chains, 0.0005), np.quantile(chains, 0.9995), 201)
-            shown = np.arange(0, chains.shape[1], chains.shape[1] // 500 + 1)
-            for i, chain in enumerate(chains):
-                heights = np.histogram(chain, edges)[0] / (len(chain) * (edges[1] - edges[0]))
-                smooth = ndimage.gaussian_filter1d(heights, 30 * len(chain) ** -0.2)
-                left.plot((edges[1:] + edges[:-1]) / 2, smooth, linewidth=1, **plots.style(i))
-                right.plot(
-                    shown, chain[shown], color=plots.style(i)["color"], linewidth=0.4, alpha=0.6
-                )
-            left.set_title(plots.text(name), loc="left", fontsize="medium")
-            left.set(yticks=[], ylim=(0, None))
-        axes[-1, 0].set_xlabel("Value")
-        axes[-1, 1].set_xlabel("Draw")
-        return axes[0, 0].figure
+        return figures.chains([(name, self._by_chain(name)) for name in names])
+
+    def _by_chain(self, name: str) -> Array:
+        return self.draws[name].to_numpy().reshape(self._loglikes.shape)
 
     @serial_blas
     def to_arviz(self, *, draws: int | None = None, seed: Any = 0) -> Any:
@@ -371,7 +360,7 @@ class Posterior(Reports, Performance, Saved, stored_as="posterior"):
         seed : int or numpy Generator, optional
         """
         shape, dims = self._loglikes.shape, dict[str, list[str]]()
-        columns = {name: column.to_numpy().reshape(shape) for name, column in self.draws.items()}
+        columns = {name: self._by_chain(name) for name in self.model.param_names}
         stats = {"lp": self._densities}
         stats |= {"diverging": self.record["diverged"]} if "diverged" in self.record else {}
         groups, kept = dict[str, Any](), self._some(draws, np.arange(shape[1]), shape[0])
@@ -454,14 +443,7 @@ class Posterior(Reports, Performance, Saved, stored_as="posterior"):
     @property
     def failure_note(self) -> str:
         """How far the chains are from converged."""
-        bulk, tail, r_hat = self._convergence.T
-        return (
-            f"The chains have not converged: the worst R-hat is {r_hat.max():.3f} (under "
-            f"{diagnostics.MAX_R_HAT} is good), bulk ESS {bulk.min():.0f} "
-            f"({diagnostics.MIN_BULK_ESS}) "
-            f"and tail ESS {tail.min():.0f} ({diagnostics.MIN_TAIL_ESS}). "
-            "Raise max_draws, or use a tighter prior."
-        )
+        return diagnostics.failure_note(self._convergence)
 
     def _record_all(self) -> None:
         self.nobs, self.fingerprint  # noqa: B018

@@ -9,9 +9,10 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from glmlinks.bayes import diagnostics
 from glmlinks.bayes.density import Density
+from glmlinks.bayes.log_prior import LogPrior
 from glmlinks.bayes.modes import find_modes
 from glmlinks.bayes.posterior import Posterior
-from glmlinks.bayes.priors import LogPrior, Prior
+from glmlinks.bayes.priors import Prior
 from glmlinks.bayes.samplers import Draws, Hamiltonian, Independence
 from glmlinks.data.messages import warn
 from glmlinks.fitting.problem import Problem
@@ -81,8 +82,9 @@ def sample(
     with progress_bar("Sampling", "draws", enabled=progress) as bar:
         model = _tuned(model, None)
         log_prior = LogPrior(prior, model.problem)
-        modes = find_modes(Density(model.problem, log_prior))
-        sampler: Any = Independence(Density(model.problem, log_prior), modes, rng, bar)
+        rough_density = Density(model.problem, log_prior)
+        modes = find_modes(rough_density)
+        sampler: Any = Independence(rough_density, modes, rng, bar)
         rough_draws, model = sampler.rough_draws, _tuned(model, sampler.rough_draws)
         density = sampler.density = Density(model.problem, log_prior)
         found = None
