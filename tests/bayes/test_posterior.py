@@ -6,7 +6,8 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 import glmlinks as gl
 from benchmarks import calibration
-from glmlinks.bayes import priors, sampling
+from glmlinks.bayes import sampling
+from glmlinks.bayes.log_prior import LogPrior
 from glmlinks.numerics.scalars import log_share_positive_definite
 from tests.support import SWISS, build, close, simulated
 
@@ -111,7 +112,7 @@ def test_simulation_based_calibration(name):
 )
 def test_the_default_prior_is_a_normalised_density(name):
     model = build(name)
-    prior, rng = priors.LogPrior(gl.bayes.Prior(), model.problem), np.random.default_rng(0)
+    prior, rng = LogPrior(gl.bayes.Prior(), model.problem), np.random.default_rng(0)
     wide = stats.t(3, 0, 1.3)
     z = wide.rvs((200_000, model.nparams), random_state=rng)
     thetas = np.linalg.solve(prior.matrix, (z - prior.shift).T).T

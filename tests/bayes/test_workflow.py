@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import glmlinks as gl
 from glmlinks.bayes import Prior, sampling
-from glmlinks.bayes.priors import LogPrior
+from glmlinks.bayes.log_prior import LogPrior
 from tests.support import build, close, simulated
 
 DATA = simulated()
