@@ -41,11 +41,9 @@ class LogPrior:
     """
 
     def __init__(self, prior: Prior, problem: Problem, default: list[Array] | None = None) -> None:
-        self.prior, self.scalars, self.blocks = (
-            prior,
-            problem.parameters.scalars,
-            problem.parameters.blocks,
-        )
+        self.prior = prior
+        self.scalars = problem.parameters.scalars
+        self.blocks = problem.parameters.blocks
         self.count, self.width = problem.parameters.coefficients, problem.family.links[0].width
         self.matrix, self.shift = problem.parameters.basis.copy(), np.zeros(problem.parameters.size)
         self.default, self.names = [], problem.parameters.names

@@ -32,10 +32,8 @@ class Performance:
         outcome : str, optional
             The one to judge, if the model has several.
         """
-        own, outcomes = (
-            goodness.score_of(self.inference, outcome, data),
-            self.inference.dataset.spec.outcomes,
-        )
+        own = goodness.score_of(self.inference, outcome, data)
+        outcomes = self.inference.dataset.spec.outcomes
         table = own.confusion(threshold).view(Confusion)
         coding = next((x for x in outcomes if x.name == own.name), outcomes[0])
         is_binary = coding.form == "binary"

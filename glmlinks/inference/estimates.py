@@ -182,9 +182,7 @@ class Estimates(Summarized):
                 rows.append([heading := label["outcome"]])
             estimate, error, statistic, p, low, high = numbers
             texts = show(error, [estimate, error, low, high])
-            cells = [
-                f"{label[c]:g}" if isinstance(label[c], float) else str(label[c]) for c in names
-            ]
+            cells = [tables.label_text(label[c]) for c in names]
             test = [f"{statistic:.2f}", tables.p_value(p)] if has_test else []
             cells += [*texts[:2], *test, *texts[2:]]
             cells += [f"{x:.0f}" if x >= 100 else f"{x:.2f}" for x in next(further)]
@@ -433,7 +431,7 @@ class Estimates(Summarized):
 def _distinctions(labels: pd.DataFrame) -> tuple[str, list[str]]:
     """What the rows differ in, and a short name for each."""
     columns = [name for name in labels if labels[name].nunique() > 1]
-    texts = labels[columns].map(lambda x: f"{x:g}" if isinstance(x, float) else str(x))
+    texts = labels[columns].map(tables.label_text)
     names = [", ".join(filter(None, row)) for row in texts.to_numpy()]
     if len(set(names)) < len(labels):
         return "row", list(map(str, labels.index))

@@ -1,4 +1,4 @@
-"""Tests of linear hypotheses and profile-likelihood intervals."""
+"""The result of a chi-square or F test."""
 
 from __future__ import annotations
 

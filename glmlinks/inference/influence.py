@@ -92,7 +92,7 @@ def _leverage_and_scores(fit: Fit) -> tuple[Array, Callable[[], Array], Array]:
     def adjusted(block: Sample) -> Array:
         hat = Hat.of(kernel, theta, inverse, block)
         scores = weigh(block.sampling, hat.adjusted_scores(1.0).T).T
-        scores[hat.shares.max(axis=1) > 1 - 1e-7] = np.nan
+        scores[hat.has_full_leverage] = np.nan
         return scores
 
     try:

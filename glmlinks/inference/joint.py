@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, special, stats
+from scipy import linalg, stats
 from statsmodels.stats.contrast import ContrastResults
 
 from glmlinks.data.messages import warn
 from glmlinks.inference.hypotheses import HypothesisTest
-from glmlinks.inference.uncertainty import IDENTITY, DeltaMethod, Uncertainty
+from glmlinks.inference.uncertainty import IDENTITY, DeltaMethod, Uncertainty, two_sided
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import independent_columns, triangle
 
@@ -109,8 +109,7 @@ def adjusted(own: Uncertainty, method: str | None, rows: int, alpha: float) -> A
         return summarized(own, alpha)
     if method == "tukey":
         critical = stats.studentized_range.isf(alpha, rows, own.df) / np.sqrt(2)
-        tail = special.ndtr(-critical) if own.df == np.inf else special.stdtr(own.df, -critical)
-        numbers = summarized(own, 2 * tail)
+        numbers = summarized(own, two_sided(critical, own.df))
         plain = numbers[:, 3]
         exact = stats.studentized_range.sf(np.abs(numbers[:, 2]) * np.sqrt(2), rows, own.df)
         numbers[:, 3] = np.clip(exact, plain, pairs * plain)  # far out, its integral is noise

@@ -30,6 +30,8 @@ from glmlinks.numerics.newton import Evaluation, Objective
 
 #: Past so many profiled parameters, or parameters in all, the limits would take minutes.
 MOST_PROFILED, MOST_PARAMETERS = 20, 150
+#: The ``method`` of ``conf_int`` and of ratios.
+METHODS = ("wald", "profile", "percentile", None)
 #: A second maximum this near the first, in log-likelihood, lies within every 95% interval.
 _RIVAL = 1.92
 #: The stored name of each field of a test under a summary, beside the name that it has today.
@@ -65,10 +67,8 @@ def intervals(
     """The two ends for some parameters, by the `method` of ``conf_int``."""
     critical = critical_value(alpha, inference.df)
     margins = np.outer(inference.standard_errors(is_unbounded=True), [-critical, critical])
-    ends, doubtful = (
-        inference.fit.unbounded[:, None] + margins,
-        [] if method else profiled(inference),
-    )
+    ends = inference.fit.unbounded[:, None] + margins
+    doubtful = [] if method else profiled(inference)
     if method == "percentile" and "draws" not in inference.errors:
         raise ValueError("Percentile intervals need the replicates of cov_type='bootstrap'.")
     if (
@@ -140,8 +140,8 @@ def profiled(inference: Inference) -> list[int]:
     for rival in _close_rivals(fit):
         gaps = fit.parameters.basis @ rival - fit.unbounded
         is_doubtful |= np.abs(gaps) > inference.standard_errors(is_unbounded=True)
-    is_quick = is_doubtful.sum() <= MOST_PROFILED and size <= MOST_PARAMETERS
-    return np.flatnonzero(is_doubtful).tolist() if is_quick and _can_profile(inference) else []
+    is_possible = _is_quick(is_doubtful) and _can_profile(inference)
+    return np.flatnonzero(is_doubtful).tolist() if is_possible else []
 
 
 def notes(inference: Inference) -> list[str]:
@@ -168,7 +168,7 @@ def region(inference: Inference) -> Region | None:
         return None
     objective = None
     has_rows = inference.dataset.rows is not None
-    is_quick = fit.parameters.size <= MOST_PARAMETERS and np.sum(~fit.is_regular) <= MOST_PROFILED
+    is_quick = _is_quick(~fit.is_regular)
     if has_rows and _can_profile(inference) and is_quick and not bounds_of(fit.problem):
         fit, objective = _profiler(inference).fit, _fall(_profiler(inference))
     centre, held = _inside(inference) if has_limit else (fit.theta, None)
@@ -183,6 +183,10 @@ def _can_profile(inference: Inference) -> bool:
         and inference.trusts_likelihood
         and not inference.fit.problem.family.has_costly_profiles
     )
+
+
+def _is_quick(is_profiled: Array) -> bool:
+    return is_profiled.sum() <= MOST_PROFILED and len(is_profiled) <= MOST_PARAMETERS
 
 
 def _close_rivals(fit: Fit) -> list[Array]:

@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from glmlinks.inference.summary import label_text
 from glmlinks.inference.uncertainty import COLUMNS, critical_value
 
 #: Okabe and Ito's colours, which readers with any colour vision can tell apart.
@@ -49,12 +50,21 @@ def panels(
 
 def text(label: Any) -> str:
     """Users' text, which matplotlib must not read as mathematics."""
-    return (f"{label:g}" if isinstance(label, float) else str(label)).replace("$", r"\$")
+    return label_text(label).replace("$", r"\$")
 
 
 def style(i: int) -> dict[str, Any]:
     """The colour and line of the i-th series, which also differ in black and white."""
     return {"color": COLOURS[i % len(COLOURS)], "linestyle": LINES[i % len(LINES)]}
+
+
+def dodge(i: int, count: int) -> float:
+    """How far beside its level the i-th of so many series is drawn."""
+    return 0.15 * (i - (count - 1) / 2)
+
+
+def _marker(i: int) -> str:
+    return "osD^"[i % 4]
 
 
 def estimates(frame: pd.DataFrame, title: str, null: float | None, by_row: bool, ax: Any) -> Any:
@@ -100,9 +110,9 @@ def curves(
             part = part.sort_values(along)
             _band(ax, part[along], part, label, i)
         else:
-            places = np.arange(len(part)) + 0.15 * (i - (len(series) - 1) / 2)
+            places = np.arange(len(part)) + dodge(i, len(series))
             ax.vlines(places, part["conf_low"], part["conf_high"], color=style(i)["color"])
-            ax.plot(places, part["estimate"], "osD^"[i % 4], color=style(i)["color"], label=label)
+            ax.plot(places, part["estimate"], _marker(i), color=style(i)["color"], label=label)
             ax.set_xticks(range(len(part)), list(map(text, levels)), **_tilt(levels))
             ax.set_xlim(-0.5, len(part) - 0.5)
     if levels is None and frame[along].dtype.kind == "M":
@@ -158,7 +168,7 @@ def _intervals(ax: Any, rows: Any, part: pd.DataFrame, edges: Any, label: Any, i
     estimate, *ends = part[["estimate", "conf_low", "conf_high"]].to_numpy().T
     ax.hlines(rows, *np.clip(ends, *edges), color=colour)
     is_inside = (edges[0] <= estimate) & (estimate <= edges[1])
-    shown = estimate[is_inside], rows[is_inside], "osD^"[i % 4]
+    shown = estimate[is_inside], rows[is_inside], _marker(i)
     ax.plot(*shown, color=colour, markersize=5, label=label)
     for sign, end, edge, arrow in zip((-1, 1), ends, edges, "<>", strict=True):
         is_limit = sign * estimate > sign * edge

@@ -35,7 +35,7 @@ def unit_products(
             scores = kernel.scores(block, theta)
         else:
             hat = Hat.of(kernel, theta, inverse, block)
-            if hat.shares.max(initial=0) > 1 - 1e-7:
+            if hat.has_full_leverage.any():
                 raise ValueError(
                     "HC2 and HC3 are undefined here, because some row has leverage 1: it alone "
                     "determines a coefficient. Use 'HC0' or 'HC1'."
@@ -133,10 +133,8 @@ class Hat(NamedTuple):
         """The blocks for one copy of each row, given the inverse information."""
         chain, indices, scalars = kernel.parameters.jets(block, theta, 1)
         variables: list[Jet] = [*indices, *scalars]
-        scale, jacobians = (
-            kernel.parameters.scale,
-            [chain.jacobian(x, block.size) for x in variables],
-        )
+        scale = kernel.parameters.scale
+        jacobians = [chain.jacobian(x, block.size) for x in variables]
         inverse = inverse * scale * scale[:, None]
         pulls = (jacobian @ inverse for jacobian in jacobians)
         variance = np.array([[np.einsum("np,np->n", a, b) for b in jacobians] for a in pulls]).T
@@ -150,6 +148,11 @@ class Hat(NamedTuple):
         root = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
         shares, vectors = np.linalg.eigh(root.mT @ variance @ root)
         return cls(shares, root @ vectors, *rest)
+
+    @property
+    def has_full_leverage(self) -> Array:
+        """Which rows alone determine some combination of the parameters."""
+        return self.shares.max(axis=1) > 1 - 1e-7
 
     def adjusted_scores(self, power: float) -> Array:
         """Each row's score, inflated by ``(I - W G) ** -power``."""

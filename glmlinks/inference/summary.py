@@ -261,6 +261,11 @@ def cell(value: Any) -> str:
     return number(float(value)) if isinstance(value, float | np.floating) else str(value)
 
 
+def label_text(value: Any) -> str:
+    """A level or a setting as text, without a float's trailing digits."""
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
 def interval_header(alpha: float) -> list[str]:
     """The headings of an interval's two ends."""
     return [f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]

@@ -117,11 +117,9 @@ class WildTest(Summarized):
             choices, statistics = _SIGNS, lambda weights: ((weights @ scores) ** 2).sum(axis=1)
         else:
             choices, statistics = _WEBB, functools.partial(_studentised, scores)
-        observed, rng, larger = (
-            statistics(np.ones((1, count)))[0],
-            np.random.default_rng(self._seed),
-            0,
-        )
+        observed = statistics(np.ones((1, count)))[0]
+        rng = np.random.default_rng(self._seed)
+        larger = 0
         for part in row_slices(self.reps, 2**20 // count + 1):
             weights = rng.choice(choices, (part.stop - part.start, count))
             larger += int(np.sum(statistics(weights) >= observed * (1 - 1e-9)))

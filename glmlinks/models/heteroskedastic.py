@@ -43,10 +43,8 @@ class Heteroskedastic(SingleIndex):
 
     def loglike(self, indices: Sequence[Jet], scalars: Sequence[Jet], block: Sample) -> Jet:
         """A row whose scale is all but zero is either certain or impossible."""
-        rows, has_no_scale = (
-            super().loglike(indices, scalars, block),
-            indices[1].value < _LEAST_LOG_SCALE,
-        )
+        rows = super().loglike(indices, scalars, block)
+        has_no_scale = indices[1].value < _LEAST_LOG_SCALE
         if not has_no_scale.any():
             return rows
         return rows.where(~has_no_scale, np.where(rows.value > -1e-20, 0.0, -np.inf))
