@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -66,6 +66,15 @@ class Variable:
     def name(self) -> str:
         """As a table shows it."""
         return self.expression.name
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether it takes only its `levels`, or only 0 and 1."""
+        return bool(self.levels) or self.is_dummy
+
+    def enters(self, equations: Iterable[int]) -> bool:
+        """Whether it is in any of them."""
+        return not self.equations.isdisjoint(equations)
 
 
 class _Use(NamedTuple):

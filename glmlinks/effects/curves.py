@@ -47,7 +47,7 @@ def plot(
         table = predict({variable.name: grid}, by)
         frame = table.summary_frame(alpha)
         *keys, along = (name for name in table.labels if name not in ("term", "contrast"))
-        levels = (variable.labels or grid) if variable.levels or variable.is_dummy else None
+        levels = (variable.labels or grid) if variable.is_discrete else None
         plots.curves(axis, frame, along, keys, axis is axes[0], levels)
         if observed and isinstance(known.sample, Sample) and _has_plain_shares(known):
             _add_data(axis, known, variable, [part for _, part in groups], levels and grid)
@@ -63,7 +63,7 @@ def _is_logged(variable: Variable, known: Variables) -> bool:
     column = re.escape(f"Q({variable.name!r})")
     codes = [f.expression.code for f in known.spec.factors if variable.name in f.variables]
     rest = (re.sub(rf"\blog(2|10)?\({column}\)", "", code) for code in codes)
-    is_number = not (variable.levels or variable.is_dummy or variable.jumps)
+    is_number = not (variable.is_discrete or variable.jumps)
     return is_number and bool(codes) and all(codes) and not any(re.search(column, x) for x in rest)
 
 
@@ -90,7 +90,7 @@ def _add_data(
         most = int(np.clip(part.totals.trials // 20, 3, _MOST_BINS))
         bins = rows["value"] if levels else np.ceil(rows["value"].rank(pct=True) * most)
         sums = rows.groupby(bins.to_numpy()).agg({"value": "median", "won": "sum", "n": "sum"})
-        shift = 0.15 * (i - (count - 1) / 2) + 0.07 if levels else 0.0
+        shift = plots.dodge(i, count) + 0.07 if levels else 0.0
         plots.observed(axis, sums.assign(share=sums["won"] / sums["n"]), i, shift)
     if not levels:
         plots.rug(axis, _on_the_axis(variable, known.sample))

@@ -28,7 +28,7 @@ def table(query: Query, name: str, shares: Sequence[float], delta: DeltaMethod) 
     variable, *others = query.variables.along(query.chosen(name))
     if name in query.variables:
         variable, others = query.variables[name], []
-    if others or variable.levels or variable.is_dummy:
+    if others or variable.is_discrete:
         raise ValueError(f"{name} must be one continuous variable, to have an effective dose.")
     if len(query.targets) > 1:
         raise ValueError("Name one probability, as in which={'y1': 1}.")

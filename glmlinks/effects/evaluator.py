@@ -10,6 +10,7 @@ import numpy as np
 from glmlinks.data.formula.design import Part
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.factors import Factor
+from glmlinks.data.reading.columns import Column
 from glmlinks.data.specification import keep_columns
 from glmlinks.effects import subterms
 from glmlinks.effects.predictor import Indices, Predictor
@@ -42,7 +43,7 @@ class Evaluator:
         """The indices of `rows`, with `order` derivatives."""
         linear, sides, shift = [], [], self._shift(rows, order)
         for view, (equation, presets) in enumerate(self.predictor.views):
-            viewed = rows.set({**presets, **rows.fixed}) if presets else rows
+            viewed = _with_presets(rows, presets)
             summands = self._summands(view, equation, viewed)
             if shift is not None and self.predictor.absorbed:
                 index, side = self._with_absorbed(summands, shift, viewed, order)
@@ -116,7 +117,7 @@ class Evaluator:
         """The derivative in a variable of a `quantity` that was computed from `indices`."""
         terms, is_subterm = [], variable not in self.predictor.spec.variables
         for (equation, presets), index in zip(self.predictor.views, indices.linear, strict=False):
-            rows = indices.rows.set({**presets, **indices.rows.fixed}) if presets else indices.rows
+            rows = _with_presets(indices.rows, presets)
             summands = [
                 self._linear(equation, matrix, np.arange(part.start, part.stop))
                 for part in self._live_parts(equation)
@@ -179,10 +180,8 @@ class Evaluator:
         return summands
 
     def _linear(self, equation: int, matrix: Array, columns: Array) -> _Linear:
-        design, cone = (
-            self.predictor.spec.equations[equation].design,
-            self.predictor.cones[equation],
-        )
+        design = self.predictor.spec.equations[equation].design
+        cone = self.predictor.cones[equation]
         kept = design.kept[columns]
         positions = self.predictor.slots[equation].start + design.ranks[columns[kept]]
         piece = Piece(keep_columns(matrix, kept), positions)
@@ -199,6 +198,11 @@ class Evaluator:
         if column in rows.fixed:
             return rows.value(Expression.of_column(str(column)))
         return None if column is None else rows.quantity(lambda block: block.offset(equation))
+
+
+def _with_presets(rows: Rows, presets: dict[str, Column]) -> Rows:
+    """The rows as one of `Predictor.views` sees them. What they set themselves prevails."""
+    return rows.set({**presets, **rows.fixed}) if presets else rows
 
 
 def _piece(shift: Shift, i: int) -> Piece:

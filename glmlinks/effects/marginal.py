@@ -188,4 +188,4 @@ class Effects:
         return target.log(indices) if self.method.startswith("ey") else target.value(indices)
 
     def _moved_by(self, effect: Effect) -> list[Target]:
-        return [t for t in self.targets if not effect.variable.equations.isdisjoint(t.equations)]
+        return [t for t in self.targets if effect.variable.enters(t.equations)]

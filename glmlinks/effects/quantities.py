@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from scipy import special
 
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.messages import warn
@@ -80,9 +81,9 @@ class Risks:
         if self.unbounded and target.link and target.margin:
             link, margin = target.link, target.margin(indices)
             assert margin is not None
-            jet, scale = (
-                margin,
-                Scale(lambda z: link.inverse(np.clip(z, *link.support)), link.inverse_deriv, False),
+            jet = margin
+            scale = Scale(
+                lambda z: link.inverse(np.clip(z, *link.support)), link.inverse_deriv, False
             )
         if self.is_strict and is_outside.any():
             warn(OUTSIDE, RuntimeWarning)
@@ -182,6 +183,14 @@ def in_one_row(
     jets, scales = zip(*quantities.jets(evaluator, row, 1), strict=True)
     values = np.concatenate([_for_each_row(jet, params, row) for jet in jets])
     return values, np.vstack([evaluator.jacobian(jet, 1) for jet in jets]), list(scales)
+
+
+@np.errstate(all="ignore")
+def log_odds(values: Array, jacobian: Array | None) -> tuple[Array, Array | None]:
+    """Probabilities and their Jacobian on the scale `LOG_ODDS`."""
+    values = np.minimum(values, 1)
+    slope = None if jacobian is None else jacobian / (values * (1 - values))[:, None]
+    return special.logit(values), slope
 
 
 def _for_each_row(jet: Jet, params: Array, rows: Rows) -> Array:

@@ -15,7 +15,7 @@ from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import check_choice, plain
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification
-from glmlinks.effects import per_row
+from glmlinks.effects import per_row, profiled
 from glmlinks.effects import quantities as q
 from glmlinks.effects.catalogue import Variable
 from glmlinks.effects.predictor import Predictor, Target
@@ -25,13 +25,12 @@ from glmlinks.effects.variables import Variables, settings
 from glmlinks.inference.estimates import Estimates
 from glmlinks.inference.legend import Facts, Legend, Row
 from glmlinks.inference.region import Region
+from glmlinks.inference.summary import label_text
 from glmlinks.inference.uncertainty import COLUMNS, Scale, Uncertainty
 from glmlinks.numerics import Array
-from glmlinks.numerics.levels import is_nested
 
 #: Quantities of a cell's rows at some parameters, with their Jacobian if the order is 1.
 RowsMeasure = Callable[[Predictor, Rows, Array, int], tuple[Array, Any]]
-_MOST_ROWS_TO_PROFILE = 25
 
 PLACES = {
     "overall": "averaged over the rows",
@@ -108,7 +107,7 @@ class Query:
             if spec is not self.predictor.data_spec:
                 # The one equation of long data is that of every outcome.
                 variable = replace(variable, equations=frozenset(range(len(spec.equations))))
-            moved = [t for t in self.targets if not variable.equations.isdisjoint(t.equations)]
+            moved = [t for t in self.targets if variable.enters(t.equations)]
             if all(1 in target.equations for target in moved):
                 variable = with_selected_base(variable, self.variables)
             chosen.append(variable)
@@ -135,7 +134,7 @@ class Query:
             values, jacobian = measured(rows)
             if region is None:
                 return uncertainty.summarize(values, jacobian, scale, alpha)
-            finite = _without_limits(predictor)
+            finite = profiled.without_limits(predictor)
             return region.summarize(
                 values, jacobian, lambda at: measure(finite, rows, at, 1), scale, alpha
             )
@@ -151,7 +150,7 @@ class Query:
             params, order = uncertainty.params, uncertainty.order
             table = q.by_row(predictor, rows, quantities, params, order, summarize)
             if region is not None:
-                _mend_rows(table, region, predictor, rows, quantities, alpha)
+                profiled.mend_rows(table, region, predictor, rows, quantities, alpha)
             return table
 
         def measure(rows: Rows) -> tuple[Array, Any]:
@@ -225,7 +224,7 @@ class Query:
             compute,
             spread,
             title,
-            self.notes + self.uncertainty.notes + _region_notes(self.region, index is not None),
+            self.notes + self.uncertainty.notes + profiled.notes(self.region, index is not None),
             legend=Legend(described if index is None else (), equations, self.facts),
             statistic=self.uncertainty.statistic,
             null=null,
@@ -248,7 +247,7 @@ class Query:
             base = f" - {(variable.labels or variable.levels)[0]}"
             if contrast.endswith(base):
                 text, reference = f"{term}: {contrast.removesuffix(base)}", f"{term}: {base[3:]}"
-        cell = [f"{k} = {v:g}" if isinstance(v, float) else f"{k} = {v}" for k, v in where.items()]
+        cell = [f"{k} = {label_text(v)}" for k, v in where.items()]
         text = ", ".join(cell if cell and term == "prediction" else [text, *cell])
         name = f"{label.target.label}~{text}" if len(spec.outcomes) > 1 else text
         heading = label.target.label if len(spec.outcomes) > 1 else spec.equations[0].name
@@ -337,84 +336,10 @@ def ask(
 
 def _is_absorbed(variable: Variable, variables: Variables) -> bool:
     """Whether it is constant within the levels of an absorbed factor."""
-    if not variables.spec.absorbed or (levels := variables.sample.absorbed) is None:
+    if not variables.spec.absorbed:
         return False
-    columns = (variables.sample.columns[name] for name in variable.expression.variables)
-    values = [getattr(column, "codes", column) for column in columns]
-    return any(all(is_nested(codes, own) for own in values) for codes in levels.codes)
-
-
-def _without_limits(predictor: Predictor) -> Predictor:
-    """For finite parameters, at which no row is predicted perfectly."""
-    return replace(predictor, separation=(None,) * len(predictor.separation))
-
-
-@np.errstate(all="ignore")
-def _mend_rows(
-    table: Array,
-    region: Region,
-    predictor: Predictor,
-    rows: Rows,
-    quantities: q.Quantities,
-    alpha: float,
-) -> None:
-    """Give likelihood-ratio limits to the rows that need them, or NaN if those are too many."""
-    finite, delta = _without_limits(predictor), region.delta
-
-    def mended(row: Rows, k: int) -> Array:
-        values, jacobian, scales = q.in_one_row(predictor, row, quantities, delta.params)
-
-        def measure(params: Array) -> tuple[Array, Array]:
-            values, jacobian, _ = q.in_one_row(finite, row, quantities, params)
-            return values[[k]], jacobian[[k]]
-
-        return region.summarize(values[[k]], jacobian[[k]], measure, scales[k], alpha)[0]
-
-    if isinstance(rows, TypicalRow):
-        table[:, 0] = [mended(rows, k) for k in range(len(table))]
-    elif region.held is not None:
-        values, spread = q.by_row(
-            predictor,
-            rows,
-            quantities,
-            delta.params,
-            1,
-            lambda v, j, _: np.c_[v, delta.spread(v, j)],
-        ).transpose(2, 0, 1)
-        inside, moves = q.by_row(
-            finite,
-            rows,
-            quantities,
-            region.centre,
-            1,
-            lambda v, j, _: np.c_[v, region.held_spread(j)],
-        ).transpose(2, 0, 1)
-        doubtful = region.rests_on_a_limit(values, spread, inside, moves)
-        table[doubtful, 1:] = np.nan
-        # Rows that agree at the centre, in value and in spread, are the same row.
-        keys = np.c_[np.nonzero(doubtful)[0], inside[doubtful], moves[doubtful]]
-        _, first, kinds = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        if 0 < len(first) <= _MOST_ROWS_TO_PROFILE:
-            found = [
-                mended(Rows(rows.block.take(np.array([i])), rows.fixed, rows.gaps), k)
-                for k, i in np.argwhere(doubtful)[first]
-            ]
-            table[doubtful] = np.array(found)[kinds]
-
-
-def _region_notes(region: Region | None, by_row: bool) -> list[str]:
-    if region is None or (region.held is None and (by_row or region.objective is None)):
-        return []
-    if region.held is None:
-        return ["Tests and limits are the profile likelihood's where that is far from normal."]
-    subject = "What rests on a perfect prediction or a boundary estimate has no error"
-    if region.objective is None:
-        return [
-            f"{subject}. Its likelihood-ratio limits need the rows, model-based errors and a "
-            "model of moderate size. Otherwise, penalise or simplify the model."
-        ]
-    most = f", for up to {_MOST_ROWS_TO_PROFILE} distinct rows" if by_row else ""
-    return [f"{subject}: its test and limits are the profile likelihood's{most}."]
+    nested = [variables.sample.nested_in(x, "columns") for x in variable.expression.variables]
+    return bool(np.all(nested, axis=0).any())
 
 
 def refuse_stray_offset(offset: Any) -> None:

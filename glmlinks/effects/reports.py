@@ -4,35 +4,24 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy import special
 
-from glmlinks.data import new_data
-from glmlinks.data.dataset import Dataset
-from glmlinks.data.formula.design import design_of_columns
 from glmlinks.data.messages import check_choice
+from glmlinks.effects import contrasts
 from glmlinks.effects import quantities as q
 from glmlinks.effects.marginal import SLOPE_LABELS, Effects, Planner
-from glmlinks.effects.per_row import PerRow
-from glmlinks.effects.predictor import Predictor, Target
-from glmlinks.effects.queries import PLACES, Query, Subject, ask, refuse_stray_offset
-from glmlinks.effects.scenarios import Rows, TypicalRow
+from glmlinks.effects.predictions import Prediction, of_design_rows
+from glmlinks.effects.predictor import Predictor
+from glmlinks.effects.queries import PLACES, Subject, ask, refuse_stray_offset
+from glmlinks.effects.scenarios import Rows
 from glmlinks.effects.selection import successes_of
-from glmlinks.effects.variables import Variables, settings
+from glmlinks.effects.variables import Variables
 from glmlinks.inference.estimates import Estimates
-from glmlinks.inference.uncertainty import IDENTITY, LOG, Scale
+from glmlinks.inference.uncertainty import IDENTITY
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
-
-_MEASURES = {
-    "difference": ("Risk difference", "{} - {}"),
-    "ratio": ("Risk ratio", "{} / {}"),
-    "odds_ratio": ("Odds ratio", "odds({}) / odds({})"),
-}
 
 
 class Reports:
@@ -179,9 +168,9 @@ class Reports:
         data = exog if data is None else data
         predictor, spec = self._subject.predictor(which, given), self._subject.dataset.spec
         if not transform and data is not None and spec.formula:
-            predictor = _of_design_rows(predictor)
+            predictor = of_design_rows(predictor)
             spec = predictor.spec
-        task = _Prediction(predictor, self._subject.uncertainty(which).params, which, given, offset)
+        task = Prediction(predictor, self._subject.uncertainty(which).params, which, given, offset)
         if data is None:
             refuse_stray_offset(offset)
             return self._subject.dataset.per_row(task.of_dataset, [t.label for t in task.targets])
@@ -242,7 +231,7 @@ class Reports:
 
         def means(predictor: Predictor, rows: Rows, params: Array, order: int) -> tuple[Array, Any]:
             found = q.averages(predictor, rows, risks, params, order)
-            return _log_odds(*found) if is_probability else found
+            return q.log_odds(*found) if is_probability else found
 
         numbers = query.pooled(means, q.LOG_ODDS if is_probability else IDENTITY)
         return query.table(risks.labels, numbers, title, None)
@@ -357,7 +346,7 @@ class Reports:
         -------
         Estimates
         """
-        check_choice("measure", measure, _MEASURES)
+        check_choice("measure", measure, contrasts.MEASURES)
         check_choice("at", at, [place for place in PLACES if place != "all"])
         if which == "linear" and measure != "difference":
             raise ValueError("The index has differences only; ratios compare probabilities.")
@@ -368,8 +357,8 @@ class Reports:
         if not sides[0] or not isinstance(reference, Mapping | None):
             raise ValueError("Give values and reference as dicts, such as {'smoke': 1}.")
         query = ask(self._subject, which, given, at, by, atexog, sides=sides)
-        table = _contrast(query, sides[0], None if reference is None else sides[1], measure)
-        table.title += f" ({_kind_of_contrast(query.predictor, which, at)})"
+        table = contrasts.table(query, sides[0], None if reference is None else sides[1], measure)
+        table.title += f" ({contrasts.kind(query.predictor, which, at)})"
         return table
 
     def treatment_effect(
@@ -389,7 +378,7 @@ class Reports:
         Estimates
         """
         check_choice("kind", kind := str(kind).lower(), ["ate", "att"])
-        check_choice("measure", measure, _MEASURES)
+        check_choice("measure", measure, contrasts.MEASURES)
         spec = self._subject.dataset.spec
         if spec.recursion is None:
             raise ValueError(
@@ -415,7 +404,7 @@ class Reports:
             f"P({affected.event}) with {cause.name} set to {cause.success}, against "
             f"{cause.failure}, averaged over {'all' if kind == 'ate' else 'the treated'} rows."
         ]
-        table = _contrast(query, treated, {cause.name: cause.failure}, measure)
+        table = contrasts.table(query, treated, {cause.name: cause.failure}, measure)
         table.title = "Average treatment effect" + (" on the treated" if kind == "att" else "")
         return table
 
@@ -466,138 +455,3 @@ class Reports:
         )
         observed = observed and which in ("mean", "conditional") and not given
         return curves.plot(self._subject, known, variables, predict, by, observed, alpha, ax)
-
-
-def _contrast(query: Query, values: Any, reference: Any, measure: str) -> Estimates:
-    known = query.variables
-    ours = _one_setting(known, values)
-    if reference is None:
-        bases = {
-            name: known.base_level(name) for name, v in ours.items() if not isinstance(v, PerRow)
-        }
-        reference = {name: base for name, base in bases.items() if base is not None}
-    theirs = _one_setting(known, reference)
-    changed = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
-    if not changed:
-        raise ValueError("values and reference are the same, so there is nothing to compare.")
-    shifted = [
-        name for name, value in (*ours.items(), *theirs.items()) if isinstance(value, PerRow)
-    ]
-    if both := set(shifted).intersection(query.set_by_user):
-        raise ValueError(f"{min(both)} is both set and shifted. Give its two values instead.")
-    risks, sides = q.Risks(query.targets), [known.columns(ours), known.columns(theirs)]
-
-    @functools.cache
-    def scenarios(rows: Rows) -> list[Rows]:
-        if isinstance(rows, TypicalRow):
-            return [rows.set(known.centred(query.at, rows.block, side)) for side in sides]
-        return [rows.set(side) for side in sides]
-
-    @np.errstate(all="ignore")
-    def gaps(predictor: Predictor, rows: Rows, params: Array, order: int) -> tuple[Array, Any]:
-        (a, da), (b, db) = (
-            _TO_SCALE[measure](*q.averages(predictor, side, risks, params, order))
-            for side in scenarios(rows)
-        )
-        return a - b, None if da is None else da - db
-
-    numbers = query.pooled(gaps, IDENTITY if measure == "difference" else LOG)
-    title, pattern = _MEASURES[measure]
-    texts = [", ".join(str(side.get(n, "observed")) for n in changed) for side in (ours, theirs)]
-    if measure != "odds_ratio":
-        texts = [f"({text})" if shifted and " " in text else text for text in texts]
-    labels = [q.Label(t, ", ".join(changed), pattern.format(*texts)) for t in query.targets]
-    if held := [f"{name} = {value}" for name, value in ours.items() if name not in changed]:
-        query.notes.append(f"Held at {', '.join(held)}.")
-    query.note_offsets([*ours, *theirs])
-    return query.table(labels, numbers, title, float(measure != "difference"))
-
-
-def _of_design_rows(predictor: Predictor) -> Predictor:
-    """The predictor as if its model had been built from its design matrices."""
-    spec = predictor.spec
-    if spec.recursion is not None or spec is not predictor.data_spec or predictor.is_conditional:
-        raise ValueError("This prediction needs the variables, not rows of the design. Pass data.")
-    equations = tuple(
-        replace(
-            eq,
-            design=design_of_columns(
-                eq.design.names, [spec.qualified(eq, name) for name in eq.design.names]
-            ),
-        )
-        for eq in spec.equations
-    )
-    options = dict.fromkeys(spec.option_columns, "")
-    return replace(
-        predictor, spec=replace(spec, equations=equations, formula="", option_columns=options)
-    )
-
-
-def _one_setting(variables: Variables, values: Mapping[str, Any]) -> dict[str, Any]:
-    setting, *more = settings(variables.spec, values, variables)
-    if more:
-        raise ValueError("A contrast takes one value per variable. For a grid, use atexog=.")
-    return setting
-
-
-@dataclass(frozen=True, eq=False)
-class _Prediction:
-    """A call of `predict`, in a form that can travel to where the data are."""
-
-    predictor: Predictor
-    params: Array
-    which: Any
-    given: Any
-    offset: Any
-
-    @property
-    def targets(self) -> list[Target]:
-        return self.predictor.targets(self.which, self.given)
-
-    def of_data(self, data: Any) -> Any:
-        predictor = self.predictor
-        fixed, labels = predictor.placeholders(self.which), predictor.labels_needed(self.which)
-        spec = predictor.data_spec
-        return self.of_dataset(
-            new_data.read(spec, data, offset=self.offset, fixed=fixed, labels=labels)
-        )
-
-    def of_dataset(self, dataset: Dataset) -> Any:
-        def mean(values: Array, jacobian: Array | None, scale: Scale) -> Array:
-            return values if values.ndim == 1 else values.mean(axis=0)
-
-        predictor, targets = self.predictor, self.targets
-        rows = Rows(predictor.arranged(dataset.sample), {})
-        values = q.by_row(predictor, rows, q.Risks(targets, is_strict=True), self.params, 0, mean)
-        if len(targets) == 1:
-            return pd.Series(values[0], predictor.index(dataset), name=targets[0].label)
-        return pd.DataFrame(values.T, predictor.index(dataset), [t.label for t in targets])
-
-
-def _kind_of_contrast(predictor: Predictor, which: Any, at: str) -> str:
-    """With random intercepts, "conditional" and "marginal" would be taken to refer to those."""
-    if which == "conditional":
-        return (
-            "conditional on the random effects"
-            if predictor.spec.random
-            else "conditional on the intercepts"
-        )
-    if at == "overall":
-        return "marginal"
-    if "conditional" in predictor.further_choices:
-        return "population average for a typical row"
-    return "conditional"
-
-
-@np.errstate(all="ignore")
-def _log_odds(values: Array, jacobian: Array | None) -> tuple[Array, Array | None]:
-    values = np.minimum(values, 1)
-    slope = None if jacobian is None else jacobian / (values * (1 - values))[:, None]
-    return special.logit(values), slope
-
-
-_TO_SCALE: dict[str, Callable[..., tuple[Array, Any]]] = {
-    "difference": lambda values, jacobian: (values, jacobian),
-    "ratio": lambda v, jacobian: (np.log(v), None if jacobian is None else jacobian / v[:, None]),
-    "odds_ratio": _log_odds,
-}

@@ -143,7 +143,7 @@ class Variables(Mapping[str, Variable]):
 
     def grid(self, variable: Variable, points: int) -> list[Any]:
         """A variable's levels; or values across its range, with both sides of each jump."""
-        if variable.levels or variable.is_dummy:
+        if variable.is_discrete:
             return list(variable.levels or (0, 1))
         ends = self.sample.reduce(functools.partial(_ends, variable.expression), operator.add)
         low, high = min(ends), max(ends)
