@@ -26,7 +26,7 @@ from glmlinks.effects.reports import Reports
 from glmlinks.fitting.family import Reshaped
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.separation import SeparationWarning
-from glmlinks.inference import classification, influence, limits, tables, tests
+from glmlinks.inference import classification, influence, limits, redesigned, tables, tests
 from glmlinks.inference.choice import choose
 from glmlinks.inference.classification import Scored
 from glmlinks.inference.covariance import Covariance
@@ -41,7 +41,7 @@ from glmlinks.inference.wild import WildTest
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
 from glmlinks.storage import fits
-from glmlinks.storage.codec import Saved
+from glmlinks.storage.files import Saved
 
 
 class Results(Reports, Performance, Saved, LikelihoodModelResults, stored_as="results"):
@@ -216,7 +216,7 @@ class Results(Reports, Performance, Saved, LikelihoodModelResults, stored_as="re
             The lower and upper ends.
         """
         check_fraction("alpha", alpha)
-        check_choice("method", method, ["wald", "profile", "percentile", None])
+        check_choice("method", method, limits.METHODS)
         names = self.model.param_names
         chosen = names if params is None else [params] if isinstance(params, str) else list(params)
         if unknown := [name for name in chosen if name not in names]:
@@ -380,7 +380,7 @@ class Results(Reports, Performance, Saved, LikelihoodModelResults, stored_as="re
 
     @serial_blas
     def _ratios(self, kind: str, alpha: float, per: Any, method: str | None) -> Estimates:
-        check_choice("method", method, ["wald", "profile", "percentile", None])
+        check_choice("method", method, limits.METHODS)
         ratios = Ratios.of(self.fit.problem, kind, per, self._subject.facts())
         return ratios.of_fit(self.inference, alpha, method)
 
@@ -511,7 +511,7 @@ class Results(Reports, Performance, Saved, LikelihoodModelResults, stored_as="re
                 "Give either exog_extra, the columns to add, or r_matrix, a hypothesis."
             )
         if r_matrix is None:
-            return tests.added_columns(self.inference, exog_extra, outcome, observed)
+            return redesigned.added_columns(self.inference, exog_extra, outcome, observed)
         return tests.score(self.inference, tests.read(self.fit.parameters, r_matrix), observed)
 
     def wild_test(self, r_matrix: Any, reps: int = 9999, seed: Any = None) -> WildTest:
@@ -551,7 +551,7 @@ class Results(Reports, Performance, Saved, LikelihoodModelResults, stored_as="re
         HypothesisTest
             Its ``table`` has the refitted coefficients.
         """
-        return tests.pregibon(self.inference)
+        return redesigned.pregibon(self.inference)
 
     def wald_test_terms(
         self,

@@ -41,7 +41,7 @@ from glmlinks.models.mixed.family import Mixed
 from glmlinks.models.mixed.predictions import MixedPredictor
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
-from glmlinks.storage.codec import Saved
+from glmlinks.storage.files import Saved
 
 _REPORT_DRAWS = 4000
 

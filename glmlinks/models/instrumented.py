@@ -19,7 +19,7 @@ from glmlinks.effects.predictor import Predictor
 from glmlinks.fitting.family import Family, NoExpectedInformation, SingleIndex
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.parameters import Parameters, Restriction, ScalarBlock
-from glmlinks.inference import tests
+from glmlinks.inference import redesigned, tests
 from glmlinks.inference.anderson_rubin import ReducedForm
 from glmlinks.inference.fitted import Inference, remembered
 from glmlinks.links import Probit, link_log_probability
@@ -185,7 +185,7 @@ class InstrumentedInference(Inference):
         """Each first stage's ``F``, and the ``params`` and covariance ``root`` of `ReducedForm`."""
         spec = self.dataset.spec
         names = [equation.design.names for equation in spec.equations[1:]]
-        reduced = tests.refit(
+        reduced = redesigned.refit(
             self, [names[0], *names], lambda rows: [rows.designs[1], *rows.designs[1:]]
         )
         parameters, places = reduced.fit.parameters, []

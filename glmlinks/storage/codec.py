@@ -1,20 +1,15 @@
 """Saved results, as plain values with a format version.
 
 A pickle of ours names one function, ``glmlinks.restore``, and holds only built-in types. Classes
-and fields appear under the names of `stored_names`, so they can move and be renamed.
+and fields appear under the names of `storage.names`, so they can move and be renamed.
 """
 
 from __future__ import annotations
 
 import copy
 import importlib
-import os
-import pickle
-import tempfile
 import types
 from collections import Counter
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -66,61 +61,6 @@ class Storable:
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.from_state({name: _copied(v, memo) for name, v in self.stored_state().items()})
-
-
-class Saved(Storable):
-    """Results or a posterior, which can be written to a file with or without their rows."""
-
-    model: Any
-
-    def save(self, fname: Any, remove_data: bool = False) -> None:
-        """Write to a file, which every later release opens.
-
-        Parameters
-        ----------
-        fname : path or binary file
-            An existing file stays whole if saving fails.
-        remove_data : bool
-            Store no rows; see `remove_data`. This object itself keeps its rows.
-        """
-        stored = copy.copy(self)
-        if remove_data:
-            stored.remove_data()
-        content = pickle.dumps(stored, protocol=5)
-        if hasattr(fname, "write"):
-            fname.write(content)
-            return
-        path = Path(fname).resolve()
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            Path(folder, "new").write_bytes(content)
-            os.replace(Path(folder, "new"), path)
-
-    @staticmethod
-    def load(fname: Any) -> Any:
-        """Read what `save` wrote. Like any pickle it can run code, so open only files you trust.
-
-        Parameters
-        ----------
-        fname : path or binary file
-        """
-        content = fname.read() if hasattr(fname, "read") else Path(fname).read_bytes()
-        return restore(*pickles.contents(content, getattr(fname, "name", fname)))
-
-    def remove_data(self) -> None:
-        """Drop the rows. Summaries, Wald tests and predictions for new data still work."""
-        if self.model.dataset.rows is not None:
-            pickles.refuse_rows_in_formula(self.model.spec, self.model.dataset.sample.totals.rows)
-        self._record_all()
-        spec = self.model.spec
-        spec = replace(spec, random=spec.random.without_labels()) if spec.random else spec
-        model = self.model.clone(Dataset(spec, self.model.dataset.dropped))
-        state = self.stored_state() | {"model": model}
-        state.get("settings", {}).pop("labels", None)
-        self.__dict__ = vars(self.from_state(state))
-
-    def _record_all(self) -> None:
-        """Compute whatever must outlive the rows."""
-        raise NotImplementedError
 
 
 def restore(version: int, plain: Any) -> Any:
