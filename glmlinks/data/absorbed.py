@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from glmlinks.data.cells import MOST_CELLS
 from glmlinks.data.groupings import GroupingFactor, learn_groupings
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.records import Records, label_key
@@ -80,23 +81,25 @@ def learn_absorbed(
     names: Sequence[tuple[str, ...]], records: Records, sets_aside: bool
 ) -> tuple[Absorbed, Records]:
     """See `learn_groupings`."""
-    factors, records = learn_groupings(names, records)
-    codes = [factor.codes(records) for factor in factors] if len(factors) > 1 else []
+    factors, labelled = learn_groupings(names, records, MOST_CELLS)
+    codes = [factor.codes(labelled) for factor in factors] if len(factors) > 1 else []
     order = sorted(range(len(factors)), key=lambda k: -len(factors[k].cells))
     for place, k in enumerate(order):
         if any(is_nested(codes[finer], codes[k]) for finer in order[:place]):
             factors[k] = replace(factors[k], is_nested=True)
-    return Absorbed(tuple(factors), sets_aside), records
+    return Absorbed(tuple(factors), sets_aside), labelled if isinstance(
+        records, Records
+    ) else records
 
 
 def without_variation(absorbed: Absorbed, sample: Sample) -> tuple[Array, Array]:
     """Set aside, again and again, the levels whose remaining rows all have one result.
 
-    Returns the rows that remain, and a direction in which the effects predict the others: the
-    sooner a level is set aside, the larger its entry, so that it prevails over later ones.
+    Returns the rows of `Sample.by_cell` that remain, and a direction in which the effects predict
+    the others: the sooner a level is set aside, the larger its entry, so that it prevails.
     """
-    levels = sample.absorbed
-    assert levels is not None
+    sample = sample.by_cell
+    levels = sample.levels
     remain, direction = sample.trials() > 0, np.zeros(levels.size)
     if not absorbed.sets_aside:
         return remain, direction

@@ -76,17 +76,16 @@ def examine(design: Design, sample: Sample, equation: int, outcome: int | None) 
 
 
 def examine_within_levels(design: Design, sample: Sample, used: Array) -> tuple[Design, Array]:
-    """The same beside absorbed factors, in the `used` rows; with the effects that cancel aliases.
+    """The same beside absorbed factors, under the weights `used`; with effects that cancel aliases.
 
     Such a design `is_rotated` if the factors must be taken out of its columns before any product.
     """
-    levels, (matrix,) = sample.absorbed, sample.designs
-    assert levels is not None
+    levels, (matrix,) = sample.levels, sample.designs
     design = replace(design, constant=np.zeros(matrix.shape[1]))
     # Columns that are clearly independent within some levels are so in all rows.
-    few = np.flatnonzero(used & (levels.codes[0] <= levels.sizes[0] * 20_000 // sample.size))
+    few = np.flatnonzero((used > 0) & (levels.codes[0] <= levels.sizes[0] * 20_000 // sample.size))
     for rows in (few, slice(None)):
-        own, weights = matrix[rows], used[rows] * 1.0
+        own, weights = matrix[rows], used[rows]
         products = linalg.weighted_cross(own, weights, own)
         _require_finite(products, design.names)
         sums = levels[rows].column_sums(weights, own)
@@ -98,7 +97,7 @@ def examine_within_levels(design: Design, sample: Sample, used: Array) -> tuple[
         if (np.linalg.eigvalsh(within / lengths / lengths[:, None]) > _LEAST_WITHIN).all():
             basis = np.diag(np.sqrt(weights.sum() / within.diagonal()))
             return replace(design, basis=basis), np.zeros((levels.size, 0))
-    found = Absorption.of(NormalEquations(levels, used * 1.0), matrix)
+    found = Absorption.of(NormalEquations(levels, used), matrix)
     kept, aliases = design.kept.copy(), np.zeros((len(design.kept), found.null.shape[1]))
     kept[design.kept], aliases[design.kept] = found.kept, found.null
     factor = linalg.triangle(found.triangle[:, found.kept])

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data.absorbed import Absorbed, without_variation
+from glmlinks.data.cells import stand_ins
 from glmlinks.data.conditioning import examine, examine_within_levels
 from glmlinks.data.formula.design import Design, design_of_columns
 from glmlinks.data.messages import suggestion
@@ -248,15 +249,15 @@ def _examined_within_groups(spec: Specification, sample: Sample) -> Design:
 def _conditioned_within_levels(
     spec: Specification, absorbed: Absorbed, sample: Sample
 ) -> tuple[Specification, Sample]:
-    (equation,), (matrix,) = spec.equations, sample.designs
+    (equation,) = spec.equations
     remain, _ = without_variation(absorbed, sample)
     if not remain.any():
         raise ValueError(
             f"{equation.name} never varies within the levels of "
             f"{' and '.join(factor.name for factor in absorbed.estimated)}, so no rows are left."
         )
-    design, aliases = examine_within_levels(equation.design, sample, remain)
-    if not design.kept[equation.design.kept].all():
-        sample = replace(sample, designs=(matrix[:, design.kept[equation.design.kept]],))
+    design, aliases = examine_within_levels(equation.design, *stand_ins(sample, remain))
+    if not (kept := design.kept[equation.design.kept]).all():
+        sample = sample.map(lambda rows: replace(rows, designs=(rows.designs[0][:, kept],)))
     equations, absorbed = (replace(equation, design=design),), replace(absorbed, aliases=aliases)
     return replace(spec, equations=equations, absorbed=absorbed), sample

@@ -18,11 +18,20 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
+from glmlinks.data.cells import cells_of
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.reading.columns import Table, categorical, sort_key
 from glmlinks.data.reading.moments import MeasuredTable, Moments, Reference
 from glmlinks.data.reading.records import Question, Records
-from glmlinks.data.sample import FEWEST_GROUPS, RARE, RandomRows, Sample, Totals, subsample_size
+from glmlinks.data.sample import (
+    FEWEST_GROUPS,
+    RARE,
+    RandomRows,
+    Sample,
+    Totals,
+    level_keys,
+    subsample_size,
+)
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import add
 
@@ -168,6 +177,25 @@ class Partitioned:
             vars(part)["thinned"] = subsample.equation(equation)
             vars(part.thinned)["thinned"] = None
         return part
+
+    @functools.cached_property
+    def by_cell(self) -> Sample:
+        """See `Sample.by_cell`."""
+        return cells_of(self)  # type: ignore[arg-type]
+
+    def nested_in(self, name: str, among: str = "labels") -> list[bool]:
+        """See `Sample.nested_in`."""
+
+        def ends(block: Sample) -> Array:
+            """Each level's largest key of a label, and the complement of its smallest."""
+            levels, labels = block.levels, categorical(getattr(block, among)[name])
+            keys, found = level_keys(labels)[labels.codes], np.zeros((levels.size, 2), np.uint64)
+            for codes, part in zip(levels.codes, levels.parts, strict=True):
+                np.maximum.at(found[part], codes, np.column_stack([keys, ~keys]))
+            return found
+
+        largest, others = self.reduce(ends, np.maximum).T
+        return [bool((largest <= ~others)[part].all()) for part in self.by_cell.levels.parts]
 
     @property
     def for_products(self) -> Partitioned:

@@ -292,7 +292,6 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
         outermost = random.terms[random.order[0]].name
         rowwise["groups"] = outermost if random.is_nested and outermost in source.table else None
     if "absorb" in options:
-        records = records.whole("Absorbing fixed effects")
         absorbed, records = learn_absorbed(options["absorb"], records, layout.has_link)
         designs = [designs[0].without_intercept()]
     equations = [

@@ -15,7 +15,7 @@ from glmlinks.data.reading.borrowing import Loan
 from glmlinks.data.reading.columns import Column, Selected, ranked
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.hashing import row_keys
-from glmlinks.numerics.levels import Levels
+from glmlinks.numerics.levels import Levels, is_nested
 from glmlinks.numerics.parallel import add, parallel_map, row_slices
 from glmlinks.numerics.split import SplitMatrix
 
@@ -137,6 +137,22 @@ class Sample:
     def trials(self, outcome: int = 0) -> Array:
         """The trials of one outcome."""
         return self.successes[outcome] + self.failures[outcome]
+
+    @property
+    def levels(self) -> Levels:
+        """`absorbed`, where there are such."""
+        assert self.absorbed is not None
+        return self.absorbed
+
+    @property
+    def by_cell(self) -> Sample:
+        """Rows that hold every combination of absorbed levels: all, unless they are in pieces."""
+        return self
+
+    def nested_in(self, name: str, among: str = "labels") -> list[bool]:
+        """For each absorbed factor, whether each level has one value of a label, or of a column."""
+        values = getattr(self, among)[name]
+        return [is_nested(codes, getattr(values, "codes", values)) for codes in self.levels.codes]
 
     @property
     def has_counts(self) -> bool:

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from glmlinks.data.sample import Sample
+from glmlinks.data.dataset import Dataset
+from glmlinks.data.sample import Sample, weigh
 from glmlinks.effects.scenarios import Rows, TypicalRow
 from glmlinks.effects.shifts import Shift
 from glmlinks.fitting.absorbed.estimators import Noise, dispersion_of
-from glmlinks.fitting.absorbed.panel import Point
+from glmlinks.fitting.absorbed.panel import Panel, Point
 from glmlinks.fitting.absorbed.problem import AbsorbedProblem
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.fixed_effects import FixedEffects
 from glmlinks.inference.fitted import Inference
 from glmlinks.numerics import Array
 from glmlinks.numerics.absorption import NormalEquations
-from glmlinks.numerics.levels import Levels
 
 _SHARE = 1e-4
 
@@ -61,7 +62,19 @@ class AbsorbedShifts:
         # from clusters show that by themselves.
         is_too_small = fit.estimator.corrects_bias and not covariance.allows_dependence
         inflation = (1 - fit.absorbed_rank / trials) ** -0.5 if is_too_small else 1.0
-        return cls(fit, covariance.uses_expected(fit), dispersion, inflation)
+        return cls(fit, covariance.uses_expected(fit), dispersion, inflation).portable(True)
+
+    def portable(self, with_errors: bool) -> AbsorbedShifts:
+        """The same without rows that Dask holds, so that it can travel to them."""
+        problem = self.fit.problem
+        if isinstance(problem.dataset.rows, Sample | None):
+            return self
+        bare = AbsorbedProblem(Dataset(problem.spec, Counter()), problem.family, problem.parameters)
+        found = replace(self, fit=replace(self.fit, problem=bare))
+        if with_errors:
+            vars(found).update(_slopes=self._slopes, _equations=self._equations)
+            vars(found).update({"_noise": self._noise} if self.effects.uncorrected else {})
+        return found
 
     @property
     def effects(self) -> FixedEffects:
@@ -74,13 +87,13 @@ class AbsorbedShifts:
         effects, cancelling = self.effects, self._cancelling
         spread: Callable[[Array], Array]
         if isinstance(rows, TypicalRow):
-            shares = rows.block.sum(lambda block: _levels(block).sums(block.individuals))
+            shares = rows.block.sum(lambda block: block.levels.sums(block.individuals))
             members = shares[None] / rows.block.sum(lambda block: block.individuals.sum())
             spread, side = functools.partial(np.matmul, members), None
-            if (sides := effects.sides(_levels(rows.block))) is not None and sides.any():
+            if (sides := effects.sides(rows.block.by_cell.levels)) is not None and sides.any():
                 side = np.array([sides[0] if (sides == sides[0]).all() else np.nan])
         else:
-            levels = _levels(rows.block)
+            levels = rows.block.levels
             spread, side = levels.spread, effects.sides(levels)
         projection = None
         if cancelling.size:
@@ -109,8 +122,10 @@ class AbsorbedShifts:
 
     def uncertain(self, sample: Sample) -> Sample:
         """The rows whose effects are finite; all rows if there are none such."""
-        sides = self.effects.sides(_levels(sample))
-        return sample if sides is None or sides.all() else sample.take(np.flatnonzero(sides == 0))
+        sides = self.effects.sides
+        if (found := sides(sample.by_cell.levels)) is None or found.all():
+            return sample
+        return sample.map(lambda rows: rows.take(np.flatnonzero(sides(rows.levels) == 0)))
 
     @property
     def caveats(self) -> list[str]:
@@ -138,7 +153,7 @@ class AbsorbedShifts:
         if self.effects.uncorrected is None or isinstance(rows, TypicalRow):
             return []
         theta, basis = self.effects.uncorrected[0], self.fit.parameters.basis
-        gap, bias, variance = _levels(rows.block).spread(self._noise).T
+        gap, bias, variance = rows.block.levels.spread(self._noise).T
         centre, spread = gap + _SHARE * bias, np.sqrt(_SHARE * variance)
         further = basis @ (theta + _SHARE * (theta - self.fit.theta))
         return [
@@ -174,12 +189,19 @@ class AbsorbedShifts:
 
     @functools.cached_property
     def _equations(self) -> NormalEquations:
-        equations = self._problem.quadratic(self.fit.theta, self.expected).equations
-        if (sampling := self._problem.sample.sampling) is None:
+        problem, theta, expected = self._problem, self.fit.theta, self.expected
+        equations = problem.quadratic(theta, expected).equations
+        if not problem.spec.is_weighted:
             return equations
+
+        def weighted(panel: Panel, index: Array) -> Array:
+            weights = panel.terms(index, expected).weights
+            return panel.levels.sums(weigh(panel.sample.sampling, weights))
+
         # Rescaled so that each level of the first factor has its variance under these weights.
-        levels, weights = equations.levels, equations.weights
-        squares = levels.sums(weights * sampling)
+        levels, weights, point = equations.levels, equations.weights, problem.best_point(theta)
+        assert point is not None
+        squares = problem.panel.sum(weighted, problem.panel.index(point))
         factors = equations.totals / np.where(squares > 0, squares, 1)
         return NormalEquations(levels, weights * factors.take(levels.codes[0]))
 
@@ -192,8 +214,3 @@ class AbsorbedShifts:
         found, excess = panel.quadratic(noise.terms, 1e-8), theta - self.fit.theta
         bias = panel.reported(Point(excess, -found.own_step - found.slopes @ excess))
         return np.column_stack([values - self.effects.values, bias, noise.variances])
-
-
-def _levels(block: Sample) -> Levels:
-    assert block.absorbed is not None
-    return block.absorbed

@@ -41,7 +41,8 @@ def predictor_of(fit: Fit, which: Any = "mean", given: Any = None) -> Predictor:
     if any(link.is_bounded for link in family.links):
         return BoundedPredictor(spec, family, plain.slots, plain.separation)
     if fit.absorbed is not None:
-        plain = replace(plain, separation=(fit.absorbed.cone,), absorbed=AbsorbedShifts(fit))
+        shifts = AbsorbedShifts(fit).portable(with_errors=False)
+        plain = replace(plain, separation=(fit.absorbed.cone,), absorbed=shifts)
     return family.predictor(plain, fit, which, given) if isinstance(family, HasPredictor) else plain
 
 

@@ -209,8 +209,7 @@ class Inference:
     def _all_rows(self) -> dict[str, Any]:
         """The ``effects`` and ``trials`` of criteria, which count what is set aside too."""
         sample = self.dataset.sample
-        assert sample.absorbed is not None
-        effects = rank(sample.absorbed, np.ones(sample.size, dtype=bool))
+        effects = rank(sample.by_cell.levels, np.ones(sample.by_cell.size, dtype=bool))
         return {"effects": effects, "trials": float(sample.totals.trials)}
 
     @property

@@ -14,7 +14,6 @@ from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.problem import Kernel, Problem
 from glmlinks.inference.sandwich import informative
 from glmlinks.numerics import Array
-from glmlinks.numerics.levels import is_nested
 from glmlinks.numerics.linalg import gram, square_root
 from glmlinks.numerics.parallel import add
 
@@ -81,21 +80,19 @@ def _with_effects(problem: Tangent, theta: Array) -> Array | None:
 
     None if there are no such effects, or so many clusters that each hardly moves them.
     """
-    panel, clusters = problem.source.panel, problem.sample.labels["cluster"].codes
-    present = np.flatnonzero(np.bincount(clusters[panel.used]))
-    is_long = len(present) > 50 and len(present) * panel.sample.size > _MOST_REFITTED_ROWS
-    if is_long or all(is_nested(codes, clusters) for codes in panel.levels.codes):
+    source, sample = problem.source, problem.sample
+    count = sample.reduce_sums_by(
+        "cluster", lambda block, members: members @ block.trials()[:, None], np.count_nonzero
+    )
+    if count > 50 and count * sample.totals.rows > _MOST_REFITTED_ROWS:
         return None
-    terms, whole = problem.source.terms(theta), problem.source.quadratic(theta, expected=False)
-    sums = []
-    for cluster in present:
-        others = clusters != cluster
-        rest = panel.quadratic(
-            terms._replace(scores=terms.scores * others, weights=terms.weights * others), 1e-7
-        )
+    point, sums = source.best_point(theta), []
+    assert point is not None
+    for panel, terms in source.panel.without_each_cluster(point, sample):
+        whole, rest = source.quadratic(theta, expected=False), panel.quadratic(terms, 1e-7)
         hessian = rest.information - whole.information
         sums.append([1.0, *whole.gradient - rest.gradient, *hessian.ravel()])
-    return np.array(sums)
+    return np.array(sums) if sums else None
 
 
 def _batch(number: int, batches: int, sample: Sample) -> Sample:

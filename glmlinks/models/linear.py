@@ -17,12 +17,11 @@ from glmlinks.fitting.family import Family
 from glmlinks.fitting.fixed_effects import FixedEffects
 from glmlinks.fitting.problem import Problem
 from glmlinks.inference import tests
-from glmlinks.inference.clusters import Clustered
+from glmlinks.inference.clusters import Clustered, with_labels
 from glmlinks.inference.fitted import Inference, remembered
 from glmlinks.models.base import Model, dataset_of, passed_on
 from glmlinks.numerics import Array
 from glmlinks.numerics.jet import Jet
-from glmlinks.numerics.levels import is_nested
 from glmlinks.results import Results
 
 
@@ -85,14 +84,12 @@ class LinearInference(Inference):
 
     def _nested_effects(self) -> int:
         """The absorbed effects that lie within clusters, which fixest does not count."""
-        levels = self.dataset.sample.absorbed if self.fit.absorbed else None
-        if levels is None:
+        if not self.fit.absorbed:
             return 0
-        nested = sum(
-            size - 1
-            for codes, size in zip(levels.codes, levels.sizes, strict=True)
-            if any(is_nested(codes, way.labels.codes) for way in self.covariance.ways)
-        )
+        sizes = self.dataset.sample.by_cell.levels.sizes
+        ways = (with_labels(self.dataset, {"cluster": way}) for way in self.covariance.ways)
+        is_nested = np.any([way.sample.nested_in("cluster") for way in ways], axis=0)
+        nested = int(np.subtract(sizes, 1) @ is_nested)
         return min(nested, self.fit.absorbed_rank - 1)
 
     @property

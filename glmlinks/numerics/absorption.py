@@ -254,9 +254,9 @@ class Absorption(NamedTuple):
 
     @classmethod
     def of(cls, equations: NormalEquations, matrix: Array) -> Absorption:
-        """For weights that are 0 or 1."""
+        """Under the weights of the equations."""
         left, coefficients = equations.residuals(matrix)
-        left *= equations.weights[:, None]
+        left *= np.sqrt(equations.weights)[:, None]
         parts = (linalg.triangle(left[rows]) for rows in row_slices(len(left), 2**15))
         factor = functools.reduce(linalg.stack_triangles, parts)
         lengths = np.sqrt(np.einsum("i,ij,ij->j", equations.weights, matrix, matrix))

@@ -176,6 +176,57 @@ def test_random_intercepts_equal_those_in_memory(formula, options, fitting):
     assert ours.summary().sections[0] == expected.summary().sections[0]
 
 
+PANEL = DATA.assign(state=DATA["unit"] % 23, far=1e6 + DATA["x"], level=DATA["unit"] % 23 * 0.1)
+PANEL["y"] = PANEL["y"].mask(PANEL["state"] == 5, 0)
+
+
+def by(*columns):
+    return {"cov_type": "cluster", "cov_kwds": {"groups": list(columns)}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "formula", "options", "fitting"),
+    [
+        (gl.BinomialModel, "y ~ x + g | state + wave", {}, by("state")),
+        (gl.BinomialModel, "y ~ x | state:wave + g", {"link": "probit"}, by("cluster", "n")),
+        (gl.BinomialModel, "y ~ far + level + z | state", {"offset": "exposure"}, {}),
+        (gl.BinomialModel, "y ~ x | state", {"link": "cloglog", "sampling_weights": "n"}, {}),
+        (
+            gl.BinomialModel,
+            "cbind(s, n - s) ~ x | state",
+            {"freq_weights": "repeats"},
+            {"scale": "X2"},
+        ),
+        (gl.FractionalModel, "I(s / n) ~ x | state + g", {}, {}),
+        (gl.LinearProbabilityModel, "y ~ x | unit + wave", {}, by("unit")),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*level")
+def test_absorbed_effects_equal_those_in_memory(kind, formula, options, fitting):
+    ours, expected = (
+        kind.from_formula(formula, data, **options).fit(**fitting)
+        for data in (partitioned(PANEL), PANEL)
+    )
+    close(ours.params, expected.params, 1e-6)
+    close(ours.bse, expected.bse, 1e-6)
+    assert str(ours.summary()) == str(expected.summary())
+    for at in ("overall", "mean"):
+        assert str(ours.get_margeff(at)) == str(expected.get_margeff(at))
+    close(ours.fittedvalues.compute(), expected.fittedvalues, 1e-6)
+
+
+def test_panels_on_a_cluster_equal_those_in_memory(cluster):
+    data = simulated(24_000)[["y", "x", "unit", "wave"]].assign(state=lambda d: d["unit"] % 23)
+
+    def reports(rows):
+        absorbed = gl.probit("y ~ x | state + wave", rows).fit(**by("state"))
+        random = gl.probit("y ~ x + (1 | unit)", rows).fit()
+        return [str(own.get_margeff()) for own in (absorbed, random)]
+
+    with cluster.as_current(), dask.config.set(scheduler="distributed"):
+        assert reports(partitioned(data)) == reports(data)
+
+
 def test_a_comparison_of_links_equals_the_one_in_memory(cluster):
     def compared(data):
         return gl.compare_links(gl.logit("y ~ x + g", data), ["logit", "cauchit"])
@@ -209,6 +260,9 @@ def test_what_needs_all_rows_says_so():
         lambda: gl.logit("y ~ x", data, offset=np.zeros(len(DATA))),
         lambda: gl.logit("y ~ x + (x | unit)", data),
         lambda: gl.logit("y ~ x + (1 | unit) + (1 | n)", data),
+        lambda: gl.BinomialModel.from_formula("y ~ x | n", data, link="cauchit").fit(),
+        lambda: gl.logit("y ~ x | n", data).fit("HC3"),
+        lambda: gl.logit("y ~ x + w | n", data.assign(w=data["y"] * (data["z"] > 2))).fit(),
         lambda: gl.clogit("y ~ x", data, groups="unit"),
         lambda: gl.MultivariateProbit.from_formula("y ~ x", data, groups="unit", outcome="wave"),
         lambda: gl.bayes.sample(results),

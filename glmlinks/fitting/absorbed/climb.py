@@ -110,7 +110,7 @@ class Climb:
             except Unsolved:
                 return Summit(point, here.value, None, move, iteration, Status.NOT_FINITE)
             moves = panel.moves(step.change)
-            move = np.abs(moves).max(where=panel.used, initial=0) / panel.width
+            move = panel.longest(moves) / panel.width
             if not is_cheap and (summit := self._end(point, here.value, step, move, iteration)):
                 return summit._replace(is_fresh=summit.is_fresh and with_theta and precision < 1e-4)
             if step.gain < self.patience and move > 0.3:

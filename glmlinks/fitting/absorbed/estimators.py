@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
-from glmlinks.data.sample import weigh
+from glmlinks.data.sample import Sample, weigh
 from glmlinks.fitting.absorbed.climb import Climb, Summit
 from glmlinks.fitting.absorbed.panel import Panel, Point, Terms
+from glmlinks.fitting.absorbed.partitioned import PartitionedPanel
 from glmlinks.fitting.absorbed.problem import AbsorbedProblem
 from glmlinks.fitting.absorbed.separation import verdict
 from glmlinks.fitting.firth import information_factors
@@ -140,7 +141,7 @@ def _correction(problem: AbsorbedProblem, summit: Summit) -> tuple[Array, Array]
     assert found is not None
     terms = Noise.of(panel, panel.index(summit.point)).terms
     if summit.is_fresh and problem.family.has_fixed_curvature:
-        gradient = panel.gradient(terms.scores, found.slopes)
+        gradient = panel.gradient(terms, found.slopes)
     else:
         found = panel.quadratic(terms, 1e-5, guess=found.slopes)
         gradient = found.gradient
@@ -166,7 +167,7 @@ def _solve_corrected_score(problem: AbsorbedProblem, top: Summit, guess: Array) 
         if not np.isfinite(terms.value):
             return np.full(len(move), 1e3)
         found = panel.quadratic(Noise.of(panel, terms.indices).terms, 1e-8)
-        score = found.gradient + panel.gradient(terms.scores, found.slopes)
+        score = found.gradient + panel.gradient(terms, found.slopes)
         return free.T @ linalg.inverse_within(found.information, free) @ score
 
     solved = optimize.root(step, free.T @ guess, options={"eps": 1e-8, "xtol": 1e-7, "factor": 1})
@@ -191,52 +192,83 @@ class Noise(NamedTuple):
     terms: Terms
 
     @classmethod
-    @np.errstate(all="ignore")
     def of(cls, panel: Panel, index: Array) -> Noise:
         """At the rows' `index`."""
-        sample, levels, (link,) = panel.sample, panel.levels, panel.family.links
-        weights, scores, individuals = (
-            np.empty(len(index)),
-            np.empty(len(index)),
-            sample.individuals,
-        )
+        if isinstance(panel, PartitionedPanel):  # whose rows are read once for each of two steps
+            sums = panel.sum(lambda *own: _Bends.of(*own).level_sums, index)
+            variances, ties = _variances(panel, index, *sums)
+            terms = panel.terms_by(lambda *own: _Bends.of(*own).terms(variances, ties), index)
+            return cls(variances, terms)
+        bends = _Bends.of(panel, index)
+        variances, ties = _variances(panel, index, *bends.level_sums)
+        return cls(variances, bends.terms(variances, ties))
+
+
+class _Bends(NamedTuple):
+    """Each row's information, and what multiplies the variance of its effects in its score."""
+
+    sample: Sample
+    indices: Array
+    weights: Array
+    bends: Array
+    ties: Array | None
+
+    @classmethod
+    def of(cls, panel: Panel, index: Array) -> _Bends:
+        sample, (link,) = panel.sample, panel.family.links
+        weights, bends, individuals = np.empty(len(index)), np.empty(len(index)), sample.individuals
         ties = None if sample.sampling is None else np.empty(len(index))
 
         def fill(rows: slice) -> None:
             used = panel.used[rows]
             factors = information_factors(link, index[rows] * used, is_jeffreys=False)
             information, slope, bend = (factor * (individuals[rows] * used) for factor in factors)
-            weights[rows], scores[rows] = information, bend / 2
+            weights[rows], bends[rows] = information, bend / 2
             if ties is not None:
                 ties[rows] = slope - bend
 
         list(parallel_map(fill, row_slices(sample.size, 2**15)))
-        totals = levels.sums(weights)
-        squares = totals if sample.sampling is None else levels.sums(weights * sample.sampling)
-        variances = squares / totals**2
-        fading = np.minimum(1, (_MOST_VARIANCE * link.width**2 / variances) ** 2)
-        fading *= dispersion_of(panel, index)
-        variances = np.nan_to_num(variances * fading)
-        of_rows = levels.spread(variances)
-        scores *= of_rows
-        if ties is not None:
+        return cls(sample, index, weights, bends, ties)
+
+    @property
+    def level_sums(self) -> tuple[Array, Array]:
+        """Those of the information, and of that times the sampling weights."""
+        levels, sampling = self.sample.levels, self.sample.sampling
+        totals = levels.sums(self.weights)
+        return totals, totals if sampling is None else levels.sums(self.weights * sampling)
+
+    def terms(self, variances: Array, unweighted: Array) -> Terms:
+        of_rows = self.sample.levels.spread(variances)
+        scores = np.multiply(self.bends, of_rows, out=self.bends)
+        if self.ties is not None:
             # Unequal weights tie an effect's error more closely to the heavier rows' own.
-            own = sample.sampling * levels.spread(np.nan_to_num(fading / totals))
-            scores -= ties * (own - of_rows)
-        return cls(variances, Terms(0.0, index, scores, weights))
+            own = self.sample.sampling * self.sample.levels.spread(unweighted)
+            scores -= self.ties * (own - of_rows)
+        return Terms(0.0, self.indices, scores, self.weights)
+
+
+@np.errstate(all="ignore")
+def _variances(panel: Panel, index: Array, totals: Array, squares: Array) -> tuple[Array, Array]:
+    """Those of the effects; and what they would be if the weights were frequencies."""
+    variances = squares / totals**2
+    fading = np.minimum(1, (_MOST_VARIANCE * panel.width**2 / variances) ** 2)
+    fading *= dispersion_of(panel, index)
+    return np.nan_to_num(variances * fading), np.nan_to_num(fading / totals)
 
 
 def dispersion_of(panel: Panel, index: Array) -> float:
     """The variance of shares over that of single trials, by Pearson's statistic; else 1."""
     if not panel.family.is_quasi:
         return 1.0
-    terms, sample = panel.terms(index, expected=True), panel.sample
-    squares = np.divide(
-        terms.scores**2, terms.weights, out=np.zeros(len(index)), where=terms.weights > 0
-    )
-    squares = squares if sample.sampling is None else squares / sample.sampling
-    rows = weigh(sample.frequency, panel.used).sum()
-    return float(squares.sum() / max(rows - rank(panel.levels, panel.used) - len(panel.scale), 1))
+    rows = weigh(panel.sample.frequency, panel.used).sum()
+    df = max(rows - rank(panel.levels, panel.used) - len(panel.scale), 1)
+    return float(panel.sum(_pearson, index) / df)
+
+
+def _pearson(panel: Panel, index: Array) -> float:
+    terms = panel.terms(index, expected=True)
+    weights = weigh(panel.sample.sampling, terms.weights)
+    return np.divide(terms.scores**2, weights, out=np.zeros(len(index)), where=weights > 0).sum()
 
 
 def _at_its_limit(problem: Problem) -> AbsorbedProblem:
@@ -252,7 +284,7 @@ def _at_its_limit(problem: Problem) -> AbsorbedProblem:
 
 
 def _fixed_effects(problem: AbsorbedProblem, point: Point) -> FixedEffects:
-    found, panel, sample = verdict(problem.dataset), problem.panel, problem.dataset.sample
+    found, panel, sample = verdict(problem.dataset), problem.panel, problem.dataset.sample.by_cell
     values = panel.reported(point)
     count, probe = problem.at_limit(()).absorbed_rank, np.zeros(len(values))
     # Ordinarily each factor but one trades a constant with the others, and nothing else is open.

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from glmlinks.data.absorbed import without_variation
+from glmlinks.data.cells import stand_ins
 from glmlinks.data.dataset import Dataset, per_dataset
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.fitting.family import Family
@@ -30,13 +32,25 @@ class Point(NamedTuple):
         return Point(self.theta + length * step.theta, self.effects + length * step.effects)
 
 
+class Sums(NamedTuple):
+    """X'WX and X's; and for each level, the sums of WX and then of the scores s."""
+
+    products: Array
+    gradient: Array
+    by_level: Array
+
+
 class Terms(NamedTuple):
-    """The log-likelihood; and each row's index, with its weighted score and curvature in that."""
+    """The log-likelihood; and each row's index, with its weighted score and curvature in that.
+
+    Rows in pieces bring their `sums` along.
+    """
 
     value: float
     indices: Array
     scores: Array
     weights: Array
+    sums: Sums | None = None
 
 
 class Quadratic(NamedTuple):
@@ -107,8 +121,7 @@ class Panel:
     @property
     def levels(self) -> Levels:
         """The sample's."""
-        assert self.sample.absorbed is not None
-        return self.sample.absorbed
+        return self.sample.levels
 
     @property
     def width(self) -> float:
@@ -147,8 +160,32 @@ class Panel:
         means = first.sums(values * self.used) / np.maximum(first.sums(self.used * 1.0), 1)
         return np.append(means, np.zeros(self.levels.size - first.size))
 
+    def carried(self, point: Point, theta: Array) -> Point:
+        """To another theta, with effects that keep each level's mean index, and so stay sane."""
+        change = self._combined(Point(theta - point.theta, np.zeros(self.levels.size)))
+        return Point(theta, point.effects - self.level_means(change))
+
     def moves(self, step: Point) -> Array:
         """How a step changes each row's index."""
+        return self._combined(step)
+
+    def longest(self, moves: Array) -> float:
+        """The largest of the `moves` of the rows that count."""
+        return np.abs(moves).max(where=self.used, initial=0)
+
+    def sum(self, function: Callable[[Panel, Array], Any], index: Array) -> Any:
+        """`function` of the panel and its index; added up over its pieces, if it has any."""
+        return function(self, index)
+
+    def terms_by(self, function: Callable[[Panel, Array], Terms], index: Array) -> Terms:
+        """The same for a function that gives terms."""
+        return function(self, index)
+
+    def map(self, function: Callable[[Panel], Sample]) -> Sample:
+        """The same for one that gives rows."""
+        return function(self)
+
+    def _combined(self, step: Point) -> Array:
         columns = slice(None if step.theta.any() else 0)
         slopes = (self.scale * step.theta)[columns]
         return self.levels.combined(self.matrix[:, columns], slopes, step.effects)
@@ -192,21 +229,10 @@ class Panel:
         `guess` is one of its slopes.
         """
         size = len(self.scale) if with_theta else 0
-        matrix, scale, (scores, weights) = self.matrix[:, :size], self.scale[:size], terms[2:]
-        products, gradient = np.zeros((size, size)), np.zeros(size)
-
-        def sums(rows: slice) -> tuple[Array, Array]:
-            own = matrix[rows]
-            return linalg.weighted_cross(own, -weights[rows], own), linalg.row_sum(
-                scores[rows], own
-            )
-
-        if size:
-            products, gradient = functools.reduce(add, parallel_map(sums, self._slices))
-        right = self.levels.column_sums(weights, matrix, scores)
+        scale, (products, gradient, right) = self.scale[:size], self.sums(terms, size)
         right[:, :size] *= scale
-        equations = NormalEquations(self.levels, weights, np.abs(right[:, size]) / reach)
-        products = -products * scale * scale[:, None]
+        equations = NormalEquations(self.levels, terms.weights, np.abs(right[:, size]) / reach)
+        products = products * scale * scale[:, None]
         sizes = np.abs(np.append(products.diagonal(), equations.totals.sum()))
         solution, explained = equations.solve(right, sizes, tol, guess if size else None)
         return Quadratic(
@@ -219,6 +245,20 @@ class Panel:
             np.sqrt(sizes[:size]),
         )
 
+    def sums(self, terms: Terms, size: int) -> Sums:
+        """Those of the first `size` columns."""
+        matrix, scores, weights = self.matrix[:, :size], terms.scores, terms.weights
+        products, gradient = np.zeros((size, size)), np.zeros(size)
+
+        def of(rows: slice) -> tuple[Array, Array]:
+            own = matrix[rows]
+            products = linalg.weighted_cross(own, -weights[rows], own)
+            return -products, linalg.row_sum(scores[rows], own)
+
+        if size:
+            products, gradient = functools.reduce(add, parallel_map(of, self._slices))
+        return Sums(products, gradient, self.levels.column_sums(weights, matrix, scores))
+
     def refreshed(
         self, earlier: Quadratic, terms: Terms, tol: float, reach: Array | float
     ) -> Quadratic:
@@ -227,17 +267,42 @@ class Panel:
         ratio = own.equations.totals.sum() / earlier.equations.totals.sum()
         return own._replace(
             slopes=earlier.slopes,
-            gradient=self.gradient(terms.scores, earlier.slopes),
+            gradient=self.gradient(terms, earlier.slopes),
             information=earlier.information * ratio,
             lengths=earlier.lengths,
         )
 
-    def gradient(self, scores: Array, slopes: Array) -> Array:
+    def gradient(self, terms: Terms, slopes: Array) -> Array:
         """That in theta, while the effects follow it at these `slopes`."""
         parts = parallel_map(
-            lambda rows: linalg.row_sum(scores[rows], self.matrix[rows]), self._slices
+            lambda rows: linalg.row_sum(terms.scores[rows], self.matrix[rows]), self._slices
         )
-        return sum(parts) * self.scale - self.levels.sums(scores) @ slopes
+        return sum(parts) * self.scale - self.levels.sums(terms.scores) @ slopes
+
+    def tangent_rows(self, point: Point, slopes: Array) -> Sample:
+        """Rows with what the levels leave of the columns, and the rest of the index as offset."""
+        matrix, offset = np.empty(self.matrix.shape), self.index(point)
+
+        def fill(rows: slice) -> None:
+            own = np.multiply(self.matrix[rows], self.scale, out=matrix[rows])
+            own -= self.levels[rows].spread(slopes)
+            own[~self.used[rows]] = 0.0
+            offset[rows] = np.where(self.used[rows], offset[rows] - own @ point.theta, 0.0)
+
+        list(parallel_map(fill, row_slices(len(matrix), 2**14)))
+        return replace(self.sample.hiding(~self.used), designs=(matrix,), offsets=(offset,))
+
+    def without_each_cluster(self, point: Point, tangent: Sample) -> Iterator[tuple[Panel, Terms]]:
+        """The terms without each cluster of the `tangent_rows`, and a panel for their quadratic.
+
+        There are none if every level lies within a cluster.
+        """
+        if all(tangent.nested_in("cluster")):
+            return
+        terms, clusters = self.terms(self.index(point)), tangent.labels["cluster"].codes
+        for cluster in np.flatnonzero(np.bincount(clusters[self.used])):
+            others = clusters != cluster
+            yield self, terms._replace(scores=terms.scores * others, weights=terms.weights * others)
 
     @functools.cached_property
     def _blocks(self) -> list[tuple[slice, Sample]]:
@@ -252,13 +317,23 @@ class Panel:
 @per_dataset
 def _within_levels(dataset: Dataset) -> tuple[Array, Array]:
     """The design in theta's coordinates, less its regression on the levels; and that regression."""
-    sample, basis = dataset.sample, dataset.spec.equations[0].design.basis
-    assert sample.absorbed is not None and dataset.spec.absorbed is not None
-    used, _ = without_variation(dataset.spec.absorbed, sample)
-    matrix, removed = NormalEquations(sample.absorbed, used * 1.0).residuals(sample.designs[0])
+    basis, (matrix, removed) = dataset.spec.equations[0].design.basis, _residuals(dataset)
     for rows in row_slices(len(matrix), 2**15):
         matrix[rows] = matrix[rows] @ basis
     return matrix, removed @ basis
+
+
+@per_dataset
+def regression_on_levels(dataset: Dataset) -> Array:
+    """That of each column of the design."""
+    return _residuals(dataset)[1]
+
+
+def _residuals(dataset: Dataset) -> tuple[Array, Array]:
+    assert dataset.spec.absorbed is not None
+    used, _ = without_variation(dataset.spec.absorbed, dataset.sample)
+    rows, weights = stand_ins(dataset.sample, used)
+    return NormalEquations(rows.levels, weights).residuals(rows.designs[0])
 
 
 def _times(weights: Array | None, values: Array) -> Array:

@@ -12,6 +12,7 @@ from glmlinks.data.dataset import Dataset
 from glmlinks.data.sample import Sample, Totals, weigh
 from glmlinks.fitting.absorbed.climb import Climb
 from glmlinks.fitting.absorbed.panel import Panel, Point, Quadratic, Terms
+from glmlinks.fitting.absorbed.partitioned import panel_of
 from glmlinks.fitting.absorbed.separation import verdict
 from glmlinks.fitting.family import Family
 from glmlinks.fitting.problem import Kernel, Problem
@@ -74,7 +75,11 @@ class AbsorbedProblem(Problem):
         informative, sample = verdict(self.dataset).informative, self.dataset.sample
         if informative.all():
             return sample.totals
-        return replace(sample, frequency=weigh(sample.frequency, informative * 1.0)).totals
+
+        def counted(own: Panel) -> Sample:
+            return replace(own.sample, frequency=weigh(own.sample.frequency, own.used * 1.0))
+
+        return panel_of(self.dataset, self.family, informative).map(counted).totals
 
     @functools.cached_property
     def panel(self) -> Panel:
@@ -84,24 +89,20 @@ class AbsorbedProblem(Problem):
         dataset = self.dataset
         if self.sample is not dataset.sample:
             dataset = replace(dataset, rows=self.sample)
-        return Panel.of(dataset, self.family, used)
+        return panel_of(dataset, self.family, used)
 
     def best_point(self, theta: Array) -> Point | None:
         """Theta with its best effects; None if they were not found."""
         panel, anchor = self.panel, self.anchor
         if anchor is not None and np.array_equal(theta, anchor.theta) and self.rows is None:
             return anchor
-        start = anchor or panel.start()
-        # Taking out each level's mean change of the index keeps the start sane at any distance.
-        change = panel.moves(Point(theta - start.theta, np.zeros(panel.levels.size)))
-        summit = Climb(panel).nearest(Point(theta, start.effects - panel.level_means(change)))
+        summit = Climb(panel).nearest(panel.carried(anchor or panel.start(), theta))
         return summit.point if summit.status is Status.CONVERGED else None
 
     def terms(self, theta: Array, expected: bool = False) -> Terms:
         """The rows' terms at the `best_point`."""
-        point = self.best_point(theta)
-        index = np.full(self.sample.size, np.nan) if point is None else self.panel.index(point)
-        return self.panel.terms(index, expected)
+        point = self.best_point(theta) or Point(theta, np.full(self.panel.levels.size, np.nan))
+        return self.panel.terms(self.panel.index(point), expected)
 
     def quadratic(self, theta: Array, expected: bool) -> Quadratic:
         """The approximation at the `best_point`, to full precision."""
@@ -120,16 +121,7 @@ class AbsorbedProblem(Problem):
         panel, slopes = self.panel, np.ascontiguousarray(self.quadratic(theta, expected).slopes)
         point = self.best_point(theta)
         assert point is not None
-        matrix, offset = np.empty(panel.matrix.shape), panel.index(point)
-
-        def fill(rows: slice) -> None:
-            own = np.multiply(panel.matrix[rows], panel.scale, out=matrix[rows])
-            own -= panel.levels[rows].spread(slopes)
-            own[~panel.used[rows]] = 0.0
-            offset[rows] = np.where(panel.used[rows], offset[rows] - own @ theta, 0.0)
-
-        list(parallel_map(fill, row_slices(len(matrix), 2**14)))
-        rows = replace(self.sample.hiding(~panel.used), designs=(matrix,), offsets=(offset,))
+        rows = panel.map(functools.partial(Panel.tangent_rows, point=point, slopes=slopes))
         parameters = replace(self.parameters, rotations=(None,), scale=np.ones(len(theta)))
         return Tangent(replace(self.dataset, rows=rows), self.family, parameters, source=self)
 
@@ -172,6 +164,7 @@ class Tangent(Problem):
 
     def leverage(self, theta: Array, free: Array) -> Array:
         """That of one copy of each row, with its effects' share."""
+        self.dataset.require_in_memory("Leverage with absorbed effects, as in HC2 and HC3,")
         panel, found = self.source.panel, self.source.quadratic(theta, expected=True)
         inverse, slopes = (
             inverse_within(found.information, free),

@@ -20,6 +20,7 @@ from glmlinks.data.absorbed import without_variation
 from glmlinks.data.dataset import Dataset, per_dataset
 from glmlinks.fitting.absorbed.climb import Climb, Summit
 from glmlinks.fitting.absorbed.panel import Panel, Point
+from glmlinks.fitting.absorbed.partitioned import PartitionedPanel, panel_of
 from glmlinks.fitting.family import SingleIndex
 from glmlinks.links import Logit
 from glmlinks.numerics import Array
@@ -77,10 +78,10 @@ def verdict(dataset: Dataset) -> Verdict:
     found = Verdict(varying, varying, constant, np.zeros_like(constant))
     if not absorbed.sets_aside:
         return found
-    panel = Panel.of(dataset, _Logistic(Logit()), varying)
+    panel = panel_of(dataset, _Logistic(Logit()), varying)
     free, logit, start = np.eye(len(panel.scale)), None, panel.start()
     while panel.used.any():
-        logit, separated = _separated(panel, start, free)
+        logit, separated = _separated(dataset, panel, start, free)
         if not separated.any():
             break
         panel = Panel.of(dataset, panel.family, panel.used & ~separated)
@@ -88,20 +89,21 @@ def verdict(dataset: Dataset) -> Verdict:
         kept = Absorption.of(NormalEquations(panel.levels, panel.used * 1.0), panel.matrix).kept
         free = np.eye(len(kept))[:, kept]
     found = found._replace(overlapping=panel.used, logit=logit)
-    return found if panel.used is varying else _described(dataset, panel, found)
+    return found if np.array_equal(panel.used, varying) else _described(dataset, panel, found)
 
 
-def _separated(panel: Panel, start: Point, free: Array) -> tuple[Summit, Array]:
+def _separated(dataset: Dataset, panel: Panel, start: Point, free: Array) -> tuple[Summit, Array]:
     """A logit fit, and some separated rows if there are any."""
     sample = panel.sample
     least = 1.0 if sample.sampling is None else sample.sampling.min()
     separated = np.zeros(sample.size, dtype=bool)
-    for patience, residual in _STAGES:
+    for patience, residual in _STAGES[-1:] if isinstance(panel, PartitionedPanel) else _STAGES:
         summit = Climb(panel, free, patience=patience * least).nearest(start)
         if summit.status is Status.CONVERGED and summit.move < 0.01:
             assert summit.quadratic is not None
             if not free.size or summit.quadratic.least_share(free) > 1e-10:
                 break
+        dataset.require_in_memory("Separation beside absorbed effects, unlike that beside C(...),")
         start, margins = summit.point, np.sign(sample.signs[0]) * panel.index(summit.point)
         has_one_result = (sample.successes[0] > 0) != (sample.failures[0] > 0)
         suspects = panel.used & has_one_result & (margins > -np.log(residual))

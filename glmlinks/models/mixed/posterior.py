@@ -11,7 +11,7 @@ from scipy import sparse
 
 from glmlinks.data.sample import Sample
 from glmlinks.fitting.fit import Fit
-from glmlinks.fitting.problem import Problem
+from glmlinks.fitting.problem import Kernel, Problem
 from glmlinks.models.mixed.crossed import Crossed, Laplace
 from glmlinks.models.mixed.family import Mixed
 from glmlinks.models.mixed.integral import Derivatives, Integral
@@ -45,7 +45,7 @@ class Predicted:
 
 
 def integral_at(
-    problem: Problem, block: Sample, theta: Array, order: int = 0
+    problem: Problem | Kernel, block: Sample, theta: Array, order: int = 0
 ) -> tuple[Chain, Integral]:
     """The integrals of a block's units, and the chain that takes their derivatives to theta."""
     chain, indices, scalars = problem.parameters.jets(block, theta, order)
@@ -247,6 +247,6 @@ def _by_level(problem: Problem, function: Any) -> list[Array]:
     return [found[k] for k in sorted(found)]
 
 
-def _family(problem: Problem) -> Mixed:
+def _family(problem: Problem | Kernel) -> Mixed:
     assert isinstance(problem.family, Mixed)
     return problem.family

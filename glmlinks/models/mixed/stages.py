@@ -229,9 +229,10 @@ def _disagreements(problem: Problem, theta: Array) -> Array:
         integrals = laplace_at(problem, theta, is_rough=True).integrals
         sums = sum(gaps(own, None) for own in integrals if own) + np.zeros((1, 2))
     else:
+        kernel = problem.kernel
 
         def of_block(block: Sample) -> Array:
-            return gaps(integral_at(problem, block, theta)[1], block.unit_weights)
+            return gaps(integral_at(kernel, block, theta)[1], block.unit_weights)
 
         sums = problem.summed.sum(of_block, units=True)
     total, squares = sums.T / problem.dataset.sample.totals.mean_weight
