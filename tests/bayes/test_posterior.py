@@ -153,7 +153,7 @@ def test_the_default_prior_leaves_a_quadratic_alone(swiss):
         0.05,
     )
     assert list(posterior.draws) == list(results.params.index)
-    assert posterior.to_arviz().posterior["age"].shape == (4, 10_000)
+    assert posterior.to_arviz()["full_posterior"]["age"].shape == (4, 10_000)
     assert len(posterior.plot().axes) == 16
 
 

@@ -120,6 +120,35 @@ def test_arviz_gets_what_its_checks_need(name):
     assert len(posterior.plot_predictive("g", draws=50).axes) == 2 * len(data["observed_data"])
 
 
+def test_arviz_gets_the_same_draws_in_every_group_and_so_raises_no_false_alarm():
+    arviz = pytest.importorskip("arviz")
+    posterior = sample(build("bivariate", DATA[:120]))
+    data = posterior.to_arviz(draws=250)
+    kept = data["log_likelihood"]["draw"].to_numpy()
+    for group in ("posterior", "sample_stats", "posterior_predictive"):
+        assert data[group]["draw"].to_numpy().tolist() == kept.tolist()
+    chains = posterior.draws["rho"].to_numpy().reshape(4, -1)
+    close(data["full_posterior"]["rho"], chains)
+    close(data["posterior"]["rho"], chains[:, kept])
+    assert arviz.loo(data, pointwise=True).pareto_k.max() < 0.6
+
+
+def test_arviz_can_leave_out_a_row_that_no_parameter_moves():
+    arviz = pytest.importorskip("arviz")
+    posterior = sample(gl.logit("y ~ 0 + I(x * (z > 0))", DATA[:120]))
+    found = arviz.loo(posterior.to_arviz(), pointwise=True)
+    close(getattr(found, "elpd_loo", None) or found.elpd, posterior.loo().elpd, 0, 0.2)
+    assert found.pareto_k.max() < 0.6
+
+
+def test_arviz_gets_a_selected_outcome_as_the_success_of_both():
+    pytest.importorskip("arviz")
+    data = sample(build("selection", DATA[:120])).to_arviz(draws=50)
+    close(data["observed_data"]["y1 & seen"], DATA["both"][:120])
+    drawn = data["posterior_predictive"]
+    assert drawn["y1 & seen"].dtype == int and (drawn["y1 & seen"] <= drawn["y1"]).all()
+
+
 def test_a_groups_conditional_probability_matches_a_grid():
     model = gl.RandomInterceptModel.from_formula("y ~ x", DATA, groups="unit")
     posterior, rows = sample(model), DATA[DATA.groupby("unit")["y"].transform("sum") == 3][:3]
