@@ -14,7 +14,6 @@ import pandas as pd
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from statsmodels.iolib.summary2 import summary_col
-from statsmodels.stats._delta_method import NonlinearDeltaCov
 
 import glmlinks as gl
 from benchmarks import targets
@@ -48,6 +47,15 @@ class Case:
         self.common = (rng.random(rows) < 0.8 + 0.1 * self.x[:, 1]) * 1.0
         self.frame = self.frame.assign(rare=self.rare, common=self.common, share=won / 12)
         self.frame["w"] = self.x[:, 1] + self.y + rng.normal(size=rows)
+        self.frame["item"] = rng.integers(40, size=rows)
+        self.frame["site"] = self.groups // 10
+        self.frame["weight"] = rng.uniform(1, 3, rows)
+
+    def column(self, name):
+        return name if self.by_formula else self.frame[name].to_numpy()
+
+    def multilevel(self, terms):
+        return gl.logit(f"y ~ {self.right} + {terms}", self.frame).fit().bse
 
     def model(self, kind, left="y", **options):
         if self.by_formula:
@@ -108,6 +116,15 @@ def _cluster(case):
     return {"cov_type": "cluster", "cov_kwds": {"groups": case.groups, "use_correction": False}}
 
 
+def _few_clusters(case):
+    return case.fit.get_robustcov_results("cluster", groups=case.column("item"))
+
+
+def _design(case):
+    columns = {"sampling_weights": "weight", "strata": "site", "psu": "g"}
+    return {option: case.column(name) for option, name in columns.items()}
+
+
 def _auc(case):
     from sklearn.metrics import roc_auc_score
 
@@ -130,11 +147,6 @@ def _summary_llnull(results):
 
 def _ratio(params):
     return np.asarray(params)[1] / np.asarray(params)[2]
-
-
-def _their_ratio(case):
-    fit = case.their_fresh()
-    return NonlinearDeltaCov(_ratio, np.asarray(fit.params), fit.cov_params()).se_vectorized()
 
 
 def _their_spline(case):
@@ -222,11 +234,22 @@ FEATURES = {
     "random-intercept fit": (
         lambda c: c.model(gl.RandomInterceptModel, groups=c.groups).fit().bse,
     ),
-    "trivariate probit fit": (
-        lambda c: c.model(gl.MultivariateProbit, "y1 + y2 + y3").fit().bse,
-        None,
-        10**5,
+    "trivariate probit fit": (lambda c: c.model(gl.MultivariateProbit, "y1 + y2 + y3").fit().bse,),
+    "random slope fit": (lambda c: c.multilevel("(x1 | site)"),),
+    "nested fit": (lambda c: c.multilevel("(1 | site/g)"),),
+    "crossed fit": (lambda c: c.multilevel("(1 | g) + (1 | item)"),),
+    "absorbed fit": (lambda c: c.model(B, absorb=[c.column("g"), c.column("item")]).fit().bse,),
+    "conditional fit": (lambda c: c.model(gl.ConditionalLogit, groups=c.column("g")).fit().bse,),
+    "survey fit": (lambda c: c.model(B, **_design(c)).fit().bse,),
+    "cluster jackknife": (lambda c: _few_clusters(c).bse,),
+    "two-way clusters": (
+        lambda c: c.fit.get_robustcov_results("CR1", groups=[c.column("g"), c.column("item")]).bse,
     ),
+    "wild test": (lambda c: _few_clusters(c).wild_test("x1 = 0", seed=1),),
+    "bootstrap, 20 refits": (
+        lambda c: c.fit.get_robustcov_results("bootstrap", reps=20, seed=1, progress=False).bse,
+    ),
+    "pooling five fits": (lambda c: gl.pool([c.fresh() for _ in range(5)]).bse,),
     "separation check": (lambda c: gl.detect_separation(c.model(B)).kind,),
     "summary": (lambda c: _summary_llnull(c.fresh()), lambda c: _summary_llnull(c.their_fresh())),
     "predict": (lambda c: c.fit.predict(c.new), lambda c: c.theirs.predict(c.new)),
@@ -253,7 +276,7 @@ FEATURES = {
         lambda c: c.fit.get_margeff().t_test("b1 = b0").sd,
         lambda c: np.sqrt(np.diff(np.diff(c.theirs.get_margeff().margeff_cov[:2, :2]), axis=0))[0],
     ),
-    "nlcom": (lambda c: c.fit.nlcom(_ratio).std_error, _their_ratio),
+    "nlcom": (lambda c: c.fit.nlcom(_ratio).std_error,),
     "odds ratios": (lambda c: c.fit.odds_ratios(per={"x1": 10}),),
     "table": (
         lambda c: bool(gl.table([c.fresh(), c.fresh()]).as_latex()),
@@ -305,11 +328,11 @@ def _measure(ours, theirs, case):
     ours(case)  # builds whatever the feature starts from
     took, answer = timed(lambda: ours(case), budget=0.4)
     if theirs is None:
-        return seconds(took)
+        return took, seconds(took)
     theirs(case)
     peer, expected = timed(lambda: theirs(case), budget=0.4)
     agrees = np.allclose(np.asarray(answer), np.asarray(expected), rtol=1e-4, atol=1e-6)
-    return f"{seconds(took)} ({peer / took:.2g}x{'' if agrees else ', DISAGREE'})"
+    return took, f"{seconds(took)} ({peer / took:.2g}x{'' if agrees else ', DISAGREE'})"
 
 
 def every_feature(pattern, sizes):
@@ -324,16 +347,17 @@ def every_feature(pattern, sizes):
     )
     cases = [Case(rows, by_formula) for rows in sizes for by_formula in (True, False)]
     names = [f"{case.rows:,}, {'formula' if case.by_formula else 'arrays'}" for case in cases]
-    print_header("Feature", *names, "Peak memory / design")
+    print_header("Feature", *names, "Last growth", "Peak memory / design")
     for name, (ours, theirs, most) in (
         (n, (*f, *(None, np.inf)[len(f) - 1 :])) for n, f in FEATURES.items()
     ):
         if re.search(pattern, name):
             tried = [case for case in cases if case.rows <= most]
-            cells = [_measure(ours, theirs, case) for case in tried]
+            times, cells = zip(*(_measure(ours, theirs, case) for case in tried), strict=True)
+            growth = f"{sum(times[-2:]) / sum(times[-4:-2]):.1f}" if len(times) > 2 else ""
             largest = tried[-2]
             memory = peak_megabytes(lambda: ours(largest)) / (largest.x.nbytes / 1e6)  # noqa: B023
-            print_row(name, *cells, *[""] * (len(cases) - len(tried)), f"{memory:.2f}")
+            print_row(name, *cells, *[""] * (len(cases) - len(tried)), growth, f"{memory:.2f}")
 
 
 def _sorted_by_response():
