@@ -355,8 +355,8 @@ class Posterior(Reports, Performance, Saved, stored_as="posterior"):
         Parameters
         ----------
         draws : int, optional
-            How many of each chain get a log-likelihood and a predictive draw. By default 1,000, or
-            fewer for over 2,500 rows.
+            How many of each chain the groups hold. By default 1,000, or fewer for over 2,500 rows.
+            The groups ``full_posterior`` and ``full_sample_stats`` hold the whole chains.
         seed : int or numpy Generator, optional
         """
         shape, dims = self._loglikes.shape, dict[str, list[str]]()
@@ -366,7 +366,9 @@ class Posterior(Reports, Performance, Saved, stored_as="posterior"):
         groups, kept = dict[str, Any](), self._some(draws, np.arange(shape[1]), shape[0])
         if self.model.dataset.rows is not None:
             thetas = self._thetas[:, kept]
-            replicates = self._replicates(thetas.reshape(-1, self.model.nparams), seed)
+            replicates = None
+            if not self._density.problem.family.no_probabilities:
+                replicates = self._replicates(thetas.reshape(-1, self.model.nparams), seed)
             groups, dims = export.pointwise_groups(self._density, thetas, replicates)
         groups |= {"posterior": export.named(columns), "sample_stats": stats}
         return export.to_arviz(groups, dims, kept)

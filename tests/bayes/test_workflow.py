@@ -149,6 +149,14 @@ def test_arviz_gets_a_selected_outcome_as_the_success_of_both():
     assert drawn["y1 & seen"].dtype == int and (drawn["y1 & seen"] <= drawn["y1"]).all()
 
 
+def test_arviz_gets_the_likelihood_of_matched_sets():
+    arviz = pytest.importorskip("arviz")
+    model = gl.clogit("case ~ spontaneous", gl.datasets.load("infert"), groups="stratum")
+    posterior = sample(model)
+    found = arviz.loo(posterior.to_arviz())
+    close(getattr(found, "elpd_loo", None) or found.elpd, posterior.loo().elpd, 0, 0.2)
+
+
 def test_a_groups_conditional_probability_matches_a_grid():
     model = gl.RandomInterceptModel.from_formula("y ~ x", DATA, groups="unit")
     posterior, rows = sample(model), DATA[DATA.groupby("unit")["y"].transform("sum") == 3][:3]
