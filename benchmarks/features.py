@@ -319,7 +319,7 @@ FEATURES = {
     ),
     "100 predictive draws": (lambda c: c.posterior.simulate(1, draws=100), None, 10**5),
     "prior sensitivity": (lambda c: copy.copy(c.posterior).prior_sensitivity(), None, 10**5),
-    "to_arviz": (lambda c: c.posterior.to_arviz(), None, 10**5),
+    "to_arviz": (lambda c: c.posterior.to_arviz(draws=25), None, 10**5),
     "WAIC": (lambda c: c.posterior.waic(), None, 10**5),
 }
 

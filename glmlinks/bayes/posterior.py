@@ -264,10 +264,10 @@ class Posterior(Reports, Performance, Saved, stored_as="posterior"):
         replicates = self._replicates(self._some(draws, self._flat), seed)
         return figures.predictive_check(self.inference.fit, replicates, by, ax)
 
-    def _some(self, count: int | None, values: Array, chains: int = 1) -> Array:
+    def _some(self, count: int | None, values: Array, chains: int = 1, least: int = 25) -> Array:
         """So many evenly spaced draws, or as many as are quick for these rows."""
         if count is None:
-            count = int(np.clip(predictive.USUAL_CELLS / (chains * self.nobs), 25, 1000))
+            count = int(np.clip(predictive.USUAL_CELLS / (chains * self.nobs), least, 1000))
         elif not isinstance(count, int | np.integer) or not 0 < count <= len(values):
             raise ValueError(
                 f"draws must be a whole number from 1 to {len(values):,}, not {count!r}."
@@ -355,7 +355,8 @@ class Posterior(Reports, Performance, Saved, stored_as="posterior"):
         Parameters
         ----------
         draws : int, optional
-            How many of each chain the groups hold. By default 1,000, or fewer for over 2,500 rows.
+            How many of each chain the groups hold. By default 1,000, or down to 250 for over 2,500
+            rows. Past 50,000 rows, the groups with a value for each row come only if it is given.
             The groups ``full_posterior`` and ``full_sample_stats`` hold the whole chains.
         seed : int or numpy Generator, optional
         """
@@ -363,8 +364,8 @@ class Posterior(Reports, Performance, Saved, stored_as="posterior"):
         columns = {name: self._by_chain(name) for name in self.model.param_names}
         stats = {"lp": self._densities}
         stats |= {"diverging": self.record["diverged"]} if "diverged" in self.record else {}
-        groups, kept = dict[str, Any](), self._some(draws, np.arange(shape[1]), shape[0])
-        if self.model.dataset.rows is not None:
+        groups, kept = dict[str, Any](), self._some(draws, np.arange(shape[1]), shape[0], 250)
+        if self.model.dataset.rows is not None and (draws or self.nobs <= 50_000):
             thetas = self._thetas[:, kept]
             replicates = None
             if not self._density.problem.family.no_probabilities:
