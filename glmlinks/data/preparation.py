@@ -117,7 +117,8 @@ def prepare(
     if source.absorbed and "absorb" not in own:
         raise ValueError(
             f"{layout.model} cannot absorb the factors after '|'. BinomialModel (gl.logit, "
-            "gl.probit) and LinearProbabilityModel can; here, write them as terms, such as C(year)."
+            "gl.probit), FractionalModel and LinearProbabilityModel can; here, write them as "
+            "terms, such as C(year)."
         )
     if source.absorbed or "absorb" in options:
         options |= absorbed_options(source.absorbed, options.get("absorb"))
