@@ -206,6 +206,16 @@ def test_crossed_derivatives(random, link):
         close(results.bse, np.sqrt(np.diag(exact)), 0.02)
 
 
+def test_large_crossed_fits_compute_again_what_small_ones_keep(monkeypatch):
+    def reports():
+        results = gl.logit("y ~ x + (x | school) + (1 | item)", levels()).fit()
+        return [*results.params, *results.bse, *results.random_effects["school"]["x"]]
+
+    kept = reports()
+    monkeypatch.setattr("glmlinks.models.mixed.crossed._KEPT_CELLS", 0)
+    close(reports(), kept, 1e-6, 1e-9)
+
+
 def test_one_intercept_is_the_random_intercept_model():
     ours = fitted("(1 | school)")
     theirs = gl.RandomInterceptModel.from_formula("y ~ x", levels(30), groups="school").fit()

@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -33,6 +33,8 @@ MOST_EFFECTS, _MOST_PAIRS = 3000, 5 * 10**8
 #: The search for a mode ends at this gain.
 _MODE_TOLERANCE = 1e-7
 _CHUNK_ROWS, _CHUNK_PAIRS = 2**14, 2**20
+#: Past so many rows times points, the chunks' values are computed again instead of being kept.
+_KEPT_CELLS = 2**21
 
 
 class Crossed(Mixed):
@@ -202,8 +204,6 @@ class Laplace:
         That of w.
     root : sparse array
         From w to the outer effects.
-    integrals : list of Integral
-        Each chunk's, at the mode.
     """
 
     @np.errstate(all="ignore")
@@ -219,10 +219,11 @@ class Laplace:
         self.family, self.crossing, self._chain, self._index = family, crossing, chain, index
         self._roots, is_valid = family.roots(scalars)
         self.root, self.mode, factor = self._whole(as_matrix), np.zeros(family.effect_count), None
-        self.integrals: list[Any] = [None] * len(crossing.chunks)
+        self._integrals: list[Any] = [None] * len(crossing.chunks)
         if earlier is not None:
             self.mode, factor = earlier.guess(chain.params)
-            self.integrals = list(earlier.integrals)
+            self._integrals = list(earlier._integrals)  # noqa: SLF001
+        self._keeps_all = crossing.design.shape[0] * family.nodes(family.points) <= _KEPT_CELLS
         self._tiers = [family.tiers(self._roots, chunk.block) for chunk in crossing.chunks]
         self.value = self._climb(factor) if np.all(is_valid) else -np.inf
 
@@ -231,6 +232,22 @@ class Laplace:
         change = self._rates @ (params - self._chain.params)
         distance = np.abs(change).max()
         return self.mode + change / max(1, distance / 2), self._factor if distance < 1 else None
+
+    def each(self, function: Callable[[_Chunk, Integral], Any]) -> Iterator[Any]:
+        """`function` of each chunk and its integral at the mode."""
+
+        def of(i: int) -> Any:
+            integral = self._integrals[i]
+            if not self._keeps_all:
+                integral.use(self.family.points)
+            return self._releasing(integral, function(self.crossing.chunks[i], integral))
+
+        return parallel_map(of, [i for i, own in enumerate(self._integrals) if own])
+
+    def _releasing(self, integral: Integral, result: Any) -> Any:
+        if not self._keeps_all:
+            integral.release()
+        return result
 
     def is_near(self, params: Array) -> bool:
         """Whether other parameters differ too little to change its errors."""
@@ -245,10 +262,7 @@ class Laplace:
         """The gradient, which is exact; and the Hessian, but for the rows' information changing."""
         root, covariance = self.root, self.covariance
         outer = root @ (root @ covariance).T
-        parts = parallel_map(
-            lambda pair: self._chunk_derivatives(*pair, outer),
-            list(zip(self.crossing.chunks, self.integrals, strict=True)),
-        )
+        parts = self.each(functools.partial(self._chunk_derivatives, outer=outer))
         gradient, hessian, mixed, drift = functools.reduce(add, parts)
         mixed, keys = (
             root.T @ mixed,
@@ -274,8 +288,8 @@ class Laplace:
 
     def error(self) -> float:
         """The next term of the expansion, with each effect taken on its own."""
-        third = fourth = 0.0
-        for chunk, integral in zip(self.crossing.chunks, self.integrals, strict=True):
+
+        def derivatives(chunk: _Chunk, integral: Integral) -> tuple[Array, Array]:
             step, shift = 0.01 * self.family.links[0].width, integral.mean_shift()
             low, middle, high = (
                 weigh(chunk.block.frequency, integral.responses.at(shift + h, 2)[0].second[0, 0])
@@ -283,8 +297,12 @@ class Laplace:
             )
             columns = self.crossing.design[chunk.rows] @ self.root
             squares = columns * columns
-            third += (high - low) / (2 * step) @ (squares * columns)
-            fourth += (high - 2 * middle + low) / step**2 @ (squares * squares)
+            return (
+                (high - low) / (2 * step) @ (squares * columns),
+                (high - 2 * middle + low) / step**2 @ (squares * squares),
+            )
+
+        third, fourth = functools.reduce(add, self.each(derivatives))
         variances = 1 / (self._factor[0] ** 2).sum(axis=0)
         terms = fourth * variances**2 / 8 + 5 * third**2 * variances**3 / 24
         return float(np.abs(terms).sum())
@@ -329,21 +347,21 @@ class Laplace:
             chunk = self.crossing.chunks[i]
             own = [Jet(index[chunk.rows], {}, {}, 0)]
             responses = Responses(links, own, chunk.block.signs, chunk.block)
-            found = Integral(responses, self._tiers[i], 2, near=self.integrals[i])
-            return found, mean(found.by_row(found.shares), _terms(found).slope)
+            found = Integral(responses, self._tiers[i], 2, near=self._integrals[i])
+            slope = mean(found.by_row(found.shares), _terms(found).slope)
+            return found, self._releasing(found, slope)
 
-        self.integrals, slopes = map(
-            list, zip(*parallel_map(integrate, range(len(self.integrals))), strict=True)
+        self._integrals, slopes = map(
+            list, zip(*parallel_map(integrate, range(len(self._integrals))), strict=True)
         )
         self._pulls = np.concatenate(slopes) @ self.crossing.design
-        return float(sum(integral.log.sum() for integral in self.integrals) - w @ w / 2)
+        return float(sum(integral.log.sum() for integral in self._integrals) - w @ w / 2)
 
     def _curvature(self) -> Any:
         """The Cholesky factor of H. It keeps the information in the outer effects."""
         size, design = len(self.mode), self.crossing.design
 
-        def of(pair: tuple[_Chunk, Integral]) -> tuple[Array, Array, Array]:
-            chunk, integral = pair
+        def of(chunk: _Chunk, integral: Integral) -> tuple[Array, Array, Array]:
             terms, shares = _terms(integral), integral.shares.T[:, None, :]
             bends = mean(integral.by_row(integral.shares), terms.jets[0].second[0, 0])
             slopes = chunk.of_cells(_finite(terms.slope))
@@ -353,9 +371,7 @@ class Laplace:
             return weigh(chunk.block.frequency, bends), pairs.ravel(), spread.ravel()
 
         total, bends = np.zeros(size**2), []
-        for own, pairs, spread in parallel_map(
-            of, list(zip(self.crossing.chunks, self.integrals, strict=True))
-        ):
+        for own, pairs, spread in self.each(of):
             np.subtract.at(total, pairs, spread)
             bends.append(own)
         own = design.T @ (design * np.concatenate(bends)[:, None])

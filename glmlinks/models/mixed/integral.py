@@ -146,7 +146,7 @@ class Integral:
             self.sizes = np.diff(self.starts, append=self.rows)
             shape = (*shape[:-1], len(self.starts))
         self._has_heavy_tails = not all(link.log_concave for link in responses.links)
-        self._near = near.inner if isinstance(near, Integral) else None
+        self._near = near.inner if isinstance(near, Integral) and len(tiers) > 1 else None
         self.steps, crowds = self._steps()
         start = [np.zeros(shape)] * len(self._loadings)
         if isinstance(near, Integral) and near.log.shape == shape[-near.log.ndim :]:
@@ -167,6 +167,11 @@ class Integral:
         self.log, self.shares = hermite.integrate(
             nodes, self.total(self.inner.log), self._rise if self.steps.any() else None, self.steps
         )
+
+    def release(self) -> None:
+        """Free all that has a value for each row and point, until `use` is called again."""
+        del self._row_u, self.shift, self.inner, self.u, self.shares
+        self._near = None
 
     @property
     def nest(self) -> list[Integral]:

@@ -202,7 +202,7 @@ def _of_crossed(problem: Problem, theta: Array) -> _Moments:
         places = np.arange(at, at + terms[k].size).reshape(terms[k].levels, -1)
         means[k] = found.mode[places]
         factors[k] = np.linalg.cholesky(found.covariance[places[:, :, None], places[:, None, :]])
-    parts = [_means_and_factors(integral.own_moments()) for integral in found.integrals]
+    parts = list(found.each(lambda _, integral: _means_and_factors(integral.own_moments())))
     rows = problem.sample.random
     assert rows is not None
     order = np.argsort(rows.codes[inner][np.diff(rows.codes[inner], prepend=-1) != 0])

@@ -226,8 +226,8 @@ def _disagreements(problem: Problem, theta: Array) -> Array:
         return np.array(found)
 
     if isinstance(family, Crossed) and not family.is_exact:
-        integrals = laplace_at(problem, theta, is_rough=True).integrals
-        sums = sum(gaps(own, None) for own in integrals if own) + np.zeros((1, 2))
+        found = laplace_at(problem, theta, is_rough=True)
+        sums = sum(found.each(lambda _, own: gaps(own, None)), np.zeros((1, 2)))
     else:
         kernel = problem.kernel
 
