@@ -221,16 +221,18 @@ class Sample:
         """Where a family keeps what it has worked out about these rows."""
         return {}
 
-    @functools.cached_property
+    @property
     def for_products(self) -> Sample:
         """The same rows, in blocks that suit a pass which only multiplies the designs."""
+        return self._in_long_blocks or self  # caching `self` would keep the rows from being freed
+
+    @functools.cached_property
+    def _in_long_blocks(self) -> Sample | None:
         first = self.designs[0]
         is_split = isinstance(first, SplitMatrix) and all(x is first for x in self.designs)
-        return (
-            replace(self, block_rows=_SPARSE_ROWS)
-            if is_split and "groups" not in self.labels
-            else self
-        )
+        if is_split and "groups" not in self.labels:
+            return replace(self, block_rows=_SPARSE_ROWS)
+        return None
 
     @functools.cached_property
     def totals(self) -> Totals:
@@ -420,11 +422,14 @@ class Sample:
         _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
         return (first, kinds) if len(first) < 0.9 * len(keys) else None
 
-    @functools.cached_property
+    @property
     def collapsed(self) -> Sample:
         """The same likelihood from one unit of each kind, weighted, in the order of `kinds`."""
-        if self.kinds is None:
-            return self
+        return self if self.kinds is None else self._one_of_each_kind
+
+    @functools.cached_property
+    def _one_of_each_kind(self) -> Sample:
+        assert self.kinds is not None
         first, kinds = self.kinds
         if "groups" not in self.labels:
             totals = np.bincount(kinds, self.weights).astype(float)

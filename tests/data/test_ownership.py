@@ -1,8 +1,11 @@
+
 """Results never follow a later change of the data: they stay as they were, or refuse."""
 
 import contextlib
+import gc
 import pickle
 import tracemalloc
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -124,3 +127,15 @@ def test_a_large_array_is_not_copied_and_one_changed_value_is_noticed():
     close(results.predict(x[:3]), expected)
     x[123_456, 7] = original
     close(model.fit().params, results.params)
+
+
+@pytest.mark.parametrize("name", ["binary", "bivariate", "random intercept"])
+def test_a_fits_rows_are_freed_without_the_garbage_collector(name):
+    gc.disable()
+    try:
+        results = build(name).fit()
+        rows = weakref.ref(results.model.dataset.sample)
+        del results
+        assert rows() is None
+    finally:
+        gc.enable()
