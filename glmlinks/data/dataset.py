@@ -18,8 +18,9 @@ from glmlinks.data.conditioning import examine, examine_within_levels
 from glmlinks.data.formula.design import Design, design_of_columns
 from glmlinks.data.messages import suggestion
 from glmlinks.data.reading import columns as cols
-from glmlinks.data.reading.columns import Cleaned, Table
+from glmlinks.data.reading.columns import Cleaned
 from glmlinks.data.reading.records import Records
+from glmlinks.data.reading.table import Table
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification, keep_columns
 from glmlinks.numerics import Array

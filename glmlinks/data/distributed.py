@@ -13,8 +13,9 @@ import pandas as pd
 
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.partitions import Partitioned, follow, refusal, task
-from glmlinks.data.reading.columns import Table, categorical
+from glmlinks.data.reading.columns import categorical
 from glmlinks.data.reading.moments import Reference
+from glmlinks.data.reading.table import Table
 from glmlinks.data.sample import (
     Sample,
 )

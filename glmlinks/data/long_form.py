@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from glmlinks.data.messages import listing, plain
-from glmlinks.data.reading.columns import Column, ColumnView, any_of, tidy
+from glmlinks.data.reading.columns import Column, ColumnView, any_of
+from glmlinks.data.reading.spelling import tidy
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification
 from glmlinks.numerics import Array

@@ -14,9 +14,10 @@ from glmlinks.data.dataset import Dataset
 from glmlinks.data.formula.expressions import not_rowwise
 from glmlinks.data.formula.learning import works_by_row
 from glmlinks.data.messages import listing, warn
-from glmlinks.data.reading.columns import Cleaned, Column, Table
+from glmlinks.data.reading.columns import Cleaned, Column
 from glmlinks.data.reading.foreign import headers, to_frame
 from glmlinks.data.reading.records import label_key
+from glmlinks.data.reading.table import Table
 from glmlinks.data.rows import read_rows, variables_of
 from glmlinks.data.sample import weigh
 from glmlinks.data.sources import read_matrix, split_matrices

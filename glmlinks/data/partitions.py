@@ -18,9 +18,10 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data.cells import cells_of
-from glmlinks.data.reading.columns import Table, categorical, sort_key
+from glmlinks.data.reading.columns import categorical, sort_key
 from glmlinks.data.reading.moments import MeasuredTable, Moments, Reference
 from glmlinks.data.reading.records import Question, Records
+from glmlinks.data.reading.table import Table
 from glmlinks.data.sample import (
     FEWEST_GROUPS,
     RARE,

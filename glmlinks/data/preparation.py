@@ -23,9 +23,10 @@ from glmlinks.data.messages import check_choice, check_keywords, listing, sugges
 from glmlinks.data.observation import Observation
 from glmlinks.data.random_terms import RandomEffects, learn_random
 from glmlinks.data.reading.borrowing import loans_of, secured, with_column
-from glmlinks.data.reading.columns import is_number, label_columns, labels, tidy
+from glmlinks.data.reading.columns import is_number, label_columns, labels
 from glmlinks.data.reading.conditions import is_condition, names_in
 from glmlinks.data.reading.records import Question, Records, describe_dropped, label_key
+from glmlinks.data.reading.spelling import tidy
 from glmlinks.data.response import Outcome, learn_outcome, learn_share, levels_question
 from glmlinks.data.rows import read_rows, required_variables, variables_of
 from glmlinks.data.sample import Sample

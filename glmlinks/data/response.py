@@ -13,6 +13,7 @@ from glmlinks.data.formula.learning import learned
 from glmlinks.data.messages import listing, plain
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.records import Question, Records, whole_numbers
+from glmlinks.data.reading.spelling import fold, tidy
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import add
 
@@ -132,7 +133,7 @@ def learn_outcome(
         return replace(outcome, form="cbind" if len(sources) == 2 else _form(source, records))
 
     ((found, order),) = records.ask([levels_question(source)])
-    levels = {_key(level): cols.tidy(level) for level in reversed(found)}
+    levels = {_key(level): tidy(level) for level in reversed(found)}
     shown = listing(sorted(levels.values(), key=cols.sort_key))
     if len(levels) == 1:
         return _without_variation(outcome, found[0], success)
@@ -202,7 +203,7 @@ def _rises(first: Any, last: Any) -> bool:
     """
     if not (isinstance(first, str) and isinstance(last, str)):
         return True
-    first, last = cols.fold(first), cols.fold(last)
+    first, last = fold(first), fold(last)
     if code := _CODE.match(first):
         if int(code[1] or code[2]) != 0:
             return False
@@ -215,7 +216,7 @@ def _rises(first: Any, last: Any) -> bool:
 
 def _key(level: Any) -> Any:
     """1 or 0 for any spelling of yes or no; any other level regardless of case and spaces."""
-    folded = cols.fold(level)
+    folded = fold(level)
     return _WORDS.get(folded, folded)
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.reading import columns as cols
-from glmlinks.data.reading.columns import Cleaned, Table
+from glmlinks.data.reading.columns import Cleaned
 from glmlinks.data.reading.records import Records, gather
+from glmlinks.data.reading.table import Table
 
 
 def read_rows(

@@ -16,8 +16,9 @@ from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.formula.scope import Scope
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.borrowing import MOST_COPIED, Loan, blocks_of, checksums
-from glmlinks.data.reading.columns import Cleaned, Table
+from glmlinks.data.reading.columns import Cleaned
 from glmlinks.data.reading.foreign import headers
+from glmlinks.data.reading.table import Table
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import parallel_map
 

@@ -13,8 +13,9 @@ import pandas as pd
 
 from glmlinks.data.messages import listing
 from glmlinks.data.reading import columns as cols
-from glmlinks.data.reading.columns import Table
 from glmlinks.data.reading.records import Records, replicate_key
+from glmlinks.data.reading.spelling import tidy
+from glmlinks.data.reading.table import Table
 from glmlinks.data.rows import read_rows
 from glmlinks.data.sample import Sample, crossed
 from glmlinks.numerics import Array
@@ -159,4 +160,4 @@ def _census(records: Records) -> pd.DataFrame:
 
 def _in(strata: pd.Index, used: Mapping[str, Any]) -> str:
     noun = "stratum" if len(strata) == 1 else "strata"
-    return f" in the {noun} {listing(map(cols.tidy, strata.tolist()))}" if "strata" in used else ""
+    return f" in the {noun} {listing(map(tidy, strata.tolist()))}" if "strata" in used else ""

@@ -17,6 +17,7 @@ from glmlinks.data.formula.factors import Factor
 from glmlinks.data.messages import listing
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.columns import Column
+from glmlinks.data.reading.spelling import fold
 from glmlinks.data.sample import Sample
 from glmlinks.effects import subterms
 from glmlinks.effects.per_row import resolved
@@ -249,7 +250,7 @@ def constant_column(name: str, value: Any, like: Column | None) -> Column:
     """One value as a column of the same kind as `like`."""
     if isinstance(like, pd.Categorical):
         known = [x for x in like.categories if x == value]
-        known = known or [x for x in like.categories if cols.fold(x) == cols.fold(value)]
+        known = known or [x for x in like.categories if fold(x) == fold(value)]
         if known:
             return pd.Categorical(known[:1], dtype=like.dtype)
     if like is not None and is_time(like):

@@ -11,7 +11,7 @@ import numpy as np
 
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.messages import listing
-from glmlinks.data.reading.columns import fold
+from glmlinks.data.reading.spelling import fold
 from glmlinks.data.sample import Sample
 from glmlinks.effects.catalogue import Variable, levels_in
 from glmlinks.effects.evaluator import Evaluator

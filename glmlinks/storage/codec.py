@@ -20,8 +20,8 @@ from glmlinks.data.dataset import Dataset
 from glmlinks.data.formula.expressions import values_of
 from glmlinks.data.formula.witness import Witness
 from glmlinks.data.observation import Observation
-from glmlinks.data.reading.columns import Table
 from glmlinks.data.reading.records import Records
+from glmlinks.data.reading.table import Table
 from glmlinks.data.reading.times import plain_zone, zone_of
 from glmlinks.data.specification import Specification
 from glmlinks.numerics.random_variables import RandomVariable

@@ -1,4 +1,3 @@
-
 """Results never follow a later change of the data: they stay as they were, or refuse."""
 
 import contextlib

@@ -17,6 +17,13 @@ from glmlinks.data.messages import listing, plain
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.columns import Column
 from glmlinks.data.reading.records import Question, Records
+from glmlinks.data.reading.spelling import (
+    fold,
+    refuse_near_duplicates,
+    refuse_numbers_as_text,
+    tidy,
+    top_coded_order,
+)
 from glmlinks.numerics import Array
 from glmlinks.numerics.differences import rowwise_slope
 
@@ -119,7 +126,7 @@ class Factor:
 def _loosely(level: Any) -> Any:
     """Text without regard to case, and a fraction without regard to its float type."""
     is_fraction = isinstance(level, float | np.floating) and level % 1 > 0
-    return float(np.float32(level)) if is_fraction else cols.fold(level)
+    return float(np.float32(level)) if is_fraction else fold(level)
 
 
 @dataclass(frozen=True)
@@ -181,14 +188,14 @@ def _factor(expression: Expression, finding: Findings) -> Factor:
         return Factor(expression, tuple(finding.levels), 1, expression.is_rowwise)
     found = finding.levels
     if finding.is_text and not expression.code:
-        counts = cols.top_coded_order(found)
+        counts = top_coded_order(found)
         if counts is None:
-            cols.refuse_numbers_as_text(expression.name, found)
+            refuse_numbers_as_text(expression.name, found)
         elif found == sorted(found, key=cols.sort_key):  # the user chose no other order
             found = counts
     remedy = f"If they are distinct, list the levels: C({expression.variables[0]}, levels=[...])."
-    cols.refuse_near_duplicates(expression.name, finding.levels, remedy)
-    levels = tuple(cols.tidy(plain(level)) for level in found)
+    refuse_near_duplicates(expression.name, finding.levels, remedy)
+    levels = tuple(tidy(plain(level)) for level in found)
     return Factor(expression, levels, 1, expression.is_rowwise)
 
 

@@ -18,7 +18,7 @@ import pandas as pd
 from glmlinks.data.formula import syntax, transforms
 from glmlinks.data.formula.expressions import Expression
 from glmlinks.data.messages import suggestion
-from glmlinks.data.reading.columns import Table
+from glmlinks.data.reading.table import Table
 
 _USES_ROW_ORDER = re.compile(r"\.(shift|diff|cum\w+|roll\w*|pct_change|ewm|expanding|[fb]fill)\(")
 _TYPE_NAMES = ("int", "float", "bool", "str")

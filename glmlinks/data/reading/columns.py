@@ -4,33 +4,25 @@ from __future__ import annotations
 
 import functools
 import itertools
-import re
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from glmlinks.data.messages import listing, suggestion
-from glmlinks.data.reading.conditions import evaluated, is_condition, names_in
-from glmlinks.data.reading.foreign import to_column, to_frame
+from glmlinks.data.messages import listing
+from glmlinks.data.reading.foreign import to_column
+from glmlinks.data.reading.spelling import (
+    conversion_advice,
+    fold,
+    refuse_near_duplicates,
+)
 from glmlinks.numerics import Array
 
 #: An array of floats, integers, booleans or dates; or a Categorical, for all text. Integers of
 #: over 64 bits are an array of objects.
 Column = Any
-
-_NUMBER = re.compile(
-    r"[<>~(]?\s*[-+\u2212]?\s*[$€£]?\s*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£)]?", re.I
-)
-_NUMBER_AND_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\W\d]\D*)")
-_TOP_CODE = re.compile(
-    r"(\d+)\s*(?:\+|or (?:more|over|above)|and (?:over|above))|(?:>=?|≥)\s*(\d+)"
-)
-_MOST_COUNTED_LEVELS = 21
-_NO_VALUE = {"na", "n/a", "n.a.", "nan", "null", "#n/a", "-", "--", ".", "?"}
 
 
 class Cleaned(NamedTuple):
@@ -45,117 +37,6 @@ class Cleaned(NamedTuple):
         if self.missing is None or not is_number(self.values, "biuO"):
             return self.values
         return np.where(self.missing, np.nan, self.values.astype(float))
-
-
-class Table:
-    """A user's data, never changed: a pandas or polars frame, or a dict of columns."""
-
-    def __init__(self, data: Any) -> None:
-        self.is_indexed = isinstance(data, pd.DataFrame)
-        self.frame = to_frame(data)
-        self._labels: dict[str, list[Any]] = {}
-        for label in self.frame.columns.tolist():
-            self._labels.setdefault(str(label).strip(), []).append(label)
-        self._levels = {
-            name.strip(): level
-            for level, name in enumerate(self.frame.index.names)
-            if isinstance(name, str) and name.strip() not in self._labels
-        }
-
-    def __len__(self) -> int:
-        return len(self.frame)
-
-    @property
-    def names(self) -> list[str]:
-        """The names of the columns and then of the index's levels, without stray spaces."""
-        return [*self._labels, *self._levels]
-
-    @property
-    def column_names(self) -> list[str]:
-        """Those of the columns alone."""
-        return list(self._labels)
-
-    def __contains__(self, name: str) -> bool:
-        return name.strip() in self._labels or name.strip() in self._levels
-
-    def read(self, reader: Callable[[Table], Any], variables: Any, options: Any) -> Any:
-        """Apply `reader` to the table; one in pieces loads only the columns that are named."""
-        return reader(self)
-
-    def keep_together(self, names: Any) -> None:
-        """See that no group of these columns is cut apart, which only a table in pieces can be."""
-
-    def column(self, name: str) -> Cleaned:
-        """The column, or the level of the index, called `name`."""
-        return clean(self.raw(name))
-
-    def raw(self, name: str) -> Any:
-        """The same, as the user has it."""
-        if name not in self:
-            raise ValueError(f"The data have no column {name!r}. {suggestion(name, self.names)}")
-        if name.strip() in self._levels:
-            return self.frame.index.get_level_values(self._levels[name.strip()])
-        labels = self._labels[name.strip()]
-        if len(labels) > 1:
-            raise ValueError(f"The data have {len(labels)} columns named {name!r}. Rename one.")
-        return self.frame[labels[0]]
-
-    def rowwise(self, option: str, value: Any) -> Cleaned:
-        """A row-wise option, given as a column name, a number, an array or a Series."""
-        if isinstance(value, Cleaned):
-            return value
-        if isinstance(value, str):
-            return self.column(value)
-        if isinstance(value, pd.DataFrame) and value.shape[1] == 1:
-            value = value.iloc[:, 0]
-        if isinstance(value, pd.Series) and self.is_indexed:
-            return clean(self.align(option, value))
-        if np.ndim(value) == 0:
-            value = np.full(len(self), value)
-        if np.shape(value) not in ((len(self),), (len(self), 1)):
-            raise ValueError(
-                f"{option} has the shape {np.shape(value)}, but the data have {len(self)} rows. "
-                "Give one value for each row of the data, or a column name."
-            )
-        return clean(np.ravel(value) if np.ndim(value) == 2 else value)
-
-    def align(self, option: str, values: Any) -> Any:
-        """Put a Series or DataFrame in the order of the data's index."""
-        index = self.frame.index
-        if values.index.equals(index):
-            return values
-        theirs = values.index
-        if theirs.is_unique and (index.isin(theirs).all() or theirs.isin(index).all()):
-            return values.reindex(index)
-        raise ValueError(
-            f"The index of {option} does not match that of the data. Make it a column of the "
-            "data, or pass .to_numpy() if the rows are in the same order."
-        )
-
-    def mask(self, subset: Any) -> Array:
-        """The rows that `subset` selects: by truth values, a column, a condition or labels."""
-        index = self.frame.index
-        if is_condition(subset, self):
-            subset = evaluated(subset, {name: self.raw(name) for name in names_in(subset, self)})
-        if isinstance(subset, slice):
-            subset = index[index.slice_indexer(subset.start, subset.stop, subset.step)]
-        if not isinstance(subset, str | pd.Series):
-            subset = np.asarray(subset)
-        if not isinstance(subset, str):
-            labels = pd.Index(subset)
-            are_flags = len(labels) > 2 and labels.dropna().isin([0, 1]).all()
-            if types.infer_dtype(subset) != "boolean" and not are_flags:
-                if not (labels.is_unique and index.is_unique and labels.isin(index).all()):
-                    raise ValueError(
-                        "subset must be true or false in each row, or list labels of a unique "
-                        f"index once each. It holds {listing(labels, 5)}."
-                    )
-                return index.isin(labels)
-        values, missing, _ = self.rowwise("subset", subset)
-        known = np.ones(len(self), dtype=bool) if missing is None else ~missing
-        if not is_number(values, "biuf") or not np.isin(values[known], [0, 1]).all():
-            raise ValueError("subset must be true or false in each row, as data['age'] > 30 is.")
-        return known & (values == 1)
 
 
 def clean(values: Any) -> Cleaned:
@@ -316,7 +197,7 @@ def numbers(name: str, column: Column) -> Array:
     levels = present_levels(column)
     if all(isinstance(level, int | float) for level in levels):
         return np.asarray(column, dtype=float)
-    raise ValueError(f"{name} must hold numbers, but holds text {_conversion_advice(levels)}")
+    raise ValueError(f"{name} must hold numbers, but holds text {conversion_advice(levels)}")
 
 
 def are_alike(left: Column, right: Column) -> bool:
@@ -331,62 +212,6 @@ def are_alike(left: Column, right: Column) -> bool:
         texts = [np.array([*map(str, x.categories), ""])[x.codes] for x in (left, right)]
         return np.array_equal(*texts)
     return list(map(str, left)) == list(map(str, right))
-
-
-def tidy(level: Any) -> Any:
-    """A level without stray spaces, and with accents written one way."""
-    return unicodedata.normalize("NFC", level.strip()) if isinstance(level, str) else level
-
-
-def fold(level: Any) -> Any:
-    """A level without regard to letter case or spacing."""
-    return " ".join(tidy(level).split()).casefold() if isinstance(level, str) else level
-
-
-def top_coded_order(levels: Sequence[Any]) -> list[Any] | None:
-    """The levels of a short count such as "0", "1", "2+" in order; None for any other levels."""
-    counts = [level for level in levels if str(level).strip().isdecimal()]
-    others = [level for level in levels if level not in counts]
-    top = _TOP_CODE.fullmatch(fold(str(others[0]))) if len(others) == 1 else None
-    if not top or len(levels) > _MOST_COUNTED_LEVELS:
-        return None
-    if any(int(count) > int(top[1] or top[2]) for count in counts):
-        return None
-    return [*sorted(counts, key=int), *others]
-
-
-def refuse_numbers_as_text(name: str, levels: Sequence[Any]) -> None:
-    """Stop a column that is mostly numbers from becoming a dummy per value."""
-    real = [str(level).strip() for level in levels if fold(level) not in _NO_VALUE]
-    units = {match and match[1].casefold() for match in map(_NUMBER_AND_UNIT.fullmatch, real)}
-    has_one_unit = len(real) > 6 and len(units) == 1 and None not in units
-    if has_one_unit or 2 * sum(bool(_NUMBER.fullmatch(text)) for text in real) > len(real):
-        raise ValueError(
-            f"The column {name!r} holds numbers stored as text {_conversion_advice(levels)} "
-            f"If the values are categories, write C({name})."
-        )
-
-
-def _conversion_advice(levels: Sequence[Any]) -> str:
-    parsed = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce")
-    odd = [level for level, number in zip(levels, parsed, strict=True) if pd.isna(number)]
-    return (
-        f"such as {listing(odd or levels, 3)}. Convert it with pd.to_numeric, or read the file "
-        "with decimal=, thousands= or na_values=."
-    )
-
-
-def refuse_near_duplicates(name: str, levels: Iterable[Any], remedy: str = "") -> None:
-    """Stop levels that differ only in letter case or spaces from counting as two."""
-    spellings: dict[Any, list[Any]] = {}
-    for level in levels:
-        spellings.setdefault(fold(str(level)), []).append(level)
-    for variants in spellings.values():
-        if len(variants) > 1:
-            raise ValueError(
-                f"The levels {listing(variants)} of {name} differ only in case, spaces or type. "
-                f"Merge them, as with .astype(str).str.strip().str.lower(). {remedy}".strip()
-            )
 
 
 def any_of(*masks: Array | None) -> Array | None:

@@ -15,7 +15,8 @@ import pandas as pd
 
 from glmlinks.data.messages import listing
 from glmlinks.data.reading import columns as cols
-from glmlinks.data.reading.columns import Cleaned, Table
+from glmlinks.data.reading.columns import Cleaned
+from glmlinks.data.reading.table import Table
 from glmlinks.numerics import Array
 
 
