@@ -6,7 +6,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -19,8 +19,8 @@ from glmlinks.data.dataset import Dataset, conditioned
 from glmlinks.data.formula.design import Design, design_of_terms
 from glmlinks.data.formula.factors import findings_question, learn_factors
 from glmlinks.data.groupings import learn_groupings
+from glmlinks.data.layout import Layout, check_outcomes
 from glmlinks.data.messages import check_choice, check_keywords, listing, suggestion, warn
-from glmlinks.data.observation import Observation
 from glmlinks.data.random_terms import RandomEffects, learn_random
 from glmlinks.data.reading.borrowing import loans_of, secured, with_column
 from glmlinks.data.reading.columns import is_number, label_columns, labels
@@ -44,42 +44,6 @@ from glmlinks.numerics.parallel import serial_blas
 _WEIGHTS = ("freq_weights", "sampling_weights")
 COMMON_OPTIONS = ("offset", *_WEIGHTS, *SURVEY_OPTIONS, "subset", "missing", "success")
 _ROWWISE = (*_WEIGHTS, "trials", "groups", "outcome", "cluster")
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The data that a model takes.
-
-    Attributes
-    ----------
-    model : str
-        Its name, for messages.
-    fewest, most : int
-        How many outcomes.
-    keywords : tuple of str
-        Its own options, for suggesting one.
-    takes_counts, is_recursive : bool
-        Whether a response may be counts, and whether one outcome may explain another.
-    observation : Observation
-        How its outcomes show in the data.
-    scale : str or array_like, optional
-        The formula or matrix of an equation for the scale.
-    has_link : bool
-        Whether an absorbed level without variation has an infinite effect.
-    has_random_terms, takes_shares : bool
-    """
-
-    model: str
-    fewest: int = 1
-    most: int = 1
-    keywords: tuple[str, ...] = ()
-    takes_counts: bool = True
-    is_recursive: bool = False
-    observation: Observation = field(default_factory=Observation)
-    scale: Any = None
-    has_link: bool = True
-    has_random_terms: bool = False
-    takes_shares: bool = False
 
 
 @serial_blas
@@ -123,7 +87,7 @@ def prepare(
         )
     if source.absorbed or "absorb" in options:
         options |= absorbed_options(source.absorbed, options.get("absorb"))
-    source = _check_outcomes(source, layout, "trials" in options)
+    source = check_outcomes(source, layout, "trials" in options)
     dataset = _learn(source, layout, options, _read(source, layout, options))
     if aliased := aliased_columns(dataset.spec):
         cause = "absorbed by the fixed effects," if dataset.spec.absorbed else "constant"
@@ -156,67 +120,6 @@ def by_outcome(option: str, value: Any, names: list[str], default: Any = None) -
         if name not in names:
             raise ValueError(f"{option} names {name!r}, not an outcome. {suggestion(name, names)}")
     return [value.get(name, default) for name in names]
-
-
-def _check_outcomes(source: Source, layout: Layout, has_trials: bool) -> Source:
-    names = source.names
-    has_counts = has_trials or any(len(parts) == 2 for _, parts in source.responses)
-    if has_counts and (len(names) > 1 or not layout.takes_counts):
-        raise ValueError(
-            f"Here {layout.model} takes binary outcomes, written y1 + y2, and not counts. For a "
-            "table of counts, give a row per pattern and its count as freq_weights=."
-        )
-    if len(names) > 1 and layout.most == 1:
-        raise ValueError(
-            f"{layout.model} takes one outcome, but got {listing(names)}: '+' on the left means "
-            "several outcomes. For counts write cbind(successes, failures); for a sum, I(a + b); "
-            "for a joint model, use BivariateModel."
-        )
-    if not layout.fewest <= len(names) <= layout.most:
-        span = f"{layout.fewest} to {layout.most}" if layout.fewest < layout.most else layout.most
-        raise ValueError(
-            f"{layout.model} takes {span} outcomes, as in 'y1 + y2 ~ x', not {len(names)}."
-        )
-    names = layout.observation.outcome_names(names)
-    if len(set(names)) < len(names):
-        raise ValueError(f"The outcomes {listing(names)} repeat a name. Give each one formula.")
-    renamed = [(name, parts) for name, (_, parts) in zip(names, source.responses, strict=True)]
-    source = replace(source, responses=renamed)
-    _check_endogeneity(source, layout)
-    return source
-
-
-def _check_endogeneity(source: Source, layout: Layout) -> None:
-    causes = []
-    for j, (name, (response, *failures)) in enumerate(source.responses):
-        for k in range(len(source.sides)):
-            factors = source.expressions(k)
-            is_own = k == j or k >= len(source.responses)
-            alike = [e for e in factors if e.variables == response.variables]
-            is_factor = any(e.code == response.code for e in alike)
-            is_read = any(set(response.variables) <= set(e.variables) for e in factors)
-            # A computed outcome, such as I(x > z), may share columns with its own regressors.
-            may_share = is_own and response.code
-            if failures or not (is_factor or (is_read and not may_share)):
-                continue
-            if is_own:
-                raise ValueError(f"The outcome {name} is also on its own right-hand side.")
-            if not layout.is_recursive:
-                raise ValueError(
-                    f"The outcome {name} explains another outcome. Only BivariateModel with "
-                    "observed='both' allows that."
-                )
-            if response.code:
-                raise ValueError(
-                    f"The outcome {name} is an expression and explains the other outcome. "
-                    "Compute it as a column, and use that column in both formulas."
-                )
-            causes.append(name)
-    if len(causes) > 1:
-        raise ValueError(
-            f"{causes[0]} and {causes[1]} each explain the other, so the four probabilities would "
-            "not add up to one. Keep only one of them on a right-hand side."
-        )
 
 
 def _rowwise(source: Source, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,8 +13,9 @@ from scipy import stats
 from glmlinks.data import new_data
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.formula.text import caller_namespace
+from glmlinks.data.layout import Layout
 from glmlinks.data.messages import check_keywords
-from glmlinks.data.preparation import COMMON_OPTIONS, Layout, by_outcome, prepare
+from glmlinks.data.preparation import COMMON_OPTIONS, by_outcome, prepare
 from glmlinks.data.sources import Formulas
 from glmlinks.fitting import estimators, separation
 from glmlinks.fitting.absorbed.problem import problem_of

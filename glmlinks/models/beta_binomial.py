@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special, stats
 
-from glmlinks.data.preparation import Layout
+from glmlinks.data.layout import Layout
 from glmlinks.data.sample import Sample
 from glmlinks.fitting.family import NoExpectedInformation, SingleIndex, repeated
 from glmlinks.models.base import Model, dataset_of, links_of, passed_on

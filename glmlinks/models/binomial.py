@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 from glmlinks.data.formula.text import has_random_terms
-from glmlinks.data.preparation import Layout
+from glmlinks.data.layout import Layout
 from glmlinks.fitting.family import SingleIndex
 from glmlinks.links import Link
 from glmlinks.models.base import Model, dataset_of, links_of, passed_on

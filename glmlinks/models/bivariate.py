@@ -11,8 +11,8 @@ import numpy as np
 from glmlinks import copulas
 from glmlinks.copulas import Copula
 from glmlinks.data.dataset import Dataset
+from glmlinks.data.layout import Layout
 from glmlinks.data.messages import check_choice
-from glmlinks.data.preparation import Layout
 from glmlinks.data.reading.columns import Column
 from glmlinks.data.sample import Sample
 from glmlinks.data.specification import Specification

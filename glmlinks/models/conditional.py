@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.preparation import Layout
+from glmlinks.data.layout import Layout
 from glmlinks.data.sample import Sample, require_one_weight_per_group, weigh
 from glmlinks.data.specification import Specification
 from glmlinks.fitting.family import Contributions, NoExpectedInformation, SingleIndex

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from glmlinks.data.preparation import Layout
+from glmlinks.data.layout import Layout
 from glmlinks.data.specification import Specification
 from glmlinks.fitting.family import SingleIndex
 from glmlinks.links import Link

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.preparation import Layout
+from glmlinks.data.layout import Layout
 from glmlinks.data.sample import Sample
 from glmlinks.data.sources import Formulas
 from glmlinks.data.specification import Specification

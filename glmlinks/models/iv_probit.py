@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data.dataset import Dataset
+from glmlinks.data.layout import Layout
 from glmlinks.data.messages import check_fraction, listing
-from glmlinks.data.preparation import Layout
 from glmlinks.data.sample import Sample
 from glmlinks.models.base import Model, dataset_of, passed_on
 from glmlinks.models.instrumented import (

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from glmlinks.data.preparation import Layout
+from glmlinks.data.layout import Layout
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.effects.predictor import Indices, Predictor, Target
 from glmlinks.fitting.estimators import unpenalised

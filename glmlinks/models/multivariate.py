@@ -11,8 +11,8 @@ import pandas as pd
 
 from glmlinks.data import long_form
 from glmlinks.data.dataset import Dataset
+from glmlinks.data.layout import Layout
 from glmlinks.data.messages import check_choice
-from glmlinks.data.preparation import Layout
 from glmlinks.data.sample import require_constant_in_groups
 from glmlinks.models.base import Model, dataset_of, passed_on
 from glmlinks.models.multivariate_family import Multivariate

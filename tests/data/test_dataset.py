@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from glmlinks.data.dataset import per_dataset
+from glmlinks.data.layout import Layout
 from glmlinks.data.observation import Observation
-from glmlinks.data.preparation import Layout, prepare
+from glmlinks.data.preparation import prepare
 from glmlinks.models.observations import OBSERVATIONS
 
 LAYOUT = Layout("AnyModel")

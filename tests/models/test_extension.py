@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from scipy import optimize, special, stats
 
-from glmlinks.data.preparation import Layout, prepare
+from glmlinks.data.layout import Layout
+from glmlinks.data.preparation import prepare
 from glmlinks.inference.family import Family
 from glmlinks.links import link_log_probability, resolve
 from glmlinks.models.base import Model

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data.dataset import Dataset
+from glmlinks.data.layout import Layout
 from glmlinks.data.messages import check_choice
-from glmlinks.data.preparation import Layout
 from glmlinks.data.random_terms import RandomEffects
 from glmlinks.data.sample import require_one_weight_per_group
 from glmlinks.effects.predictor import Predictor
