@@ -17,7 +17,7 @@ from glmlinks.bayes.density import Density
 from glmlinks.bayes.log_prior import LogPrior, standard_scores
 from glmlinks.bayes.priors import Prior
 from glmlinks.bayes.proposals import Modes
-from glmlinks.data.messages import check_choice, check_fraction
+from glmlinks.data.messages import check_choice, check_count, check_fraction
 from glmlinks.diagnostics.performance import Performance
 from glmlinks.effects.fitted_values import predictor_of
 from glmlinks.effects.predictor import Predictor
@@ -268,10 +268,8 @@ class Posterior(Reports, Performance, Saved, stored_as="posterior"):
         """So many evenly spaced draws, or as many as are quick for these rows."""
         if count is None:
             count = int(np.clip(predictive.USUAL_CELLS / (chains * self.nobs), least, 1000))
-        elif not isinstance(count, int | np.integer) or not 0 < count <= len(values):
-            raise ValueError(
-                f"draws must be a whole number from 1 to {len(values):,}, not {count!r}."
-            )
+        else:
+            check_count("draws", count, 1, len(values))
         return values[:: max(len(values) // count, 1)][:count]
 
     def _replicates(self, thetas: Array, seed: Any) -> predictive.Replicates:

@@ -14,7 +14,7 @@ from glmlinks.bayes.modes import find_modes
 from glmlinks.bayes.posterior import Posterior
 from glmlinks.bayes.priors import Prior
 from glmlinks.bayes.samplers import Draws, Hamiltonian, Independence
-from glmlinks.data.messages import warn
+from glmlinks.data.messages import check_count, warn
 from glmlinks.fitting.problem import Problem
 from glmlinks.models.base import Model, model_of
 from glmlinks.numerics import Array
@@ -144,8 +144,8 @@ def _check(model: Model, prior: Any, draws: Any, max_draws: Any, chains: Any) ->
         ("max_draws", max_draws, draws or 20),
         ("chains", chains, 1),
     ):
-        if value is not None and not (isinstance(value, int | np.integer) and value >= least):
-            raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        if value is not None:
+            check_count(name, value, least)
     model.dataset.require_in_memory("A posterior")
 
 

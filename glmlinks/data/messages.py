@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import numbers
 import os
 import sys
 import warnings
@@ -59,6 +60,13 @@ def check_fraction(option: str, value: float) -> None:
     """Refuse a value outside the open unit interval."""
     if not 0 < value < 1:
         raise ValueError(f"{option} must lie between 0 and 1, not {value!r}.")
+
+
+def check_count(option: str, value: Any, least: int, most: int | None = None) -> None:
+    """Refuse what is not a whole number in a range."""
+    if not isinstance(value, numbers.Integral) or not least <= int(value) <= (most or int(value)):
+        allowed = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+        raise ValueError(f"{option} must be a whole number {allowed}, not {value!r}.")
 
 
 def warn(message: str, category: type[Warning]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from glmlinks.data.messages import warn
+from glmlinks.data.messages import check_count, warn
 from glmlinks.diagnostics import goodness
 from glmlinks.effects.fitted_values import scored
 from glmlinks.fitting.problem import Problem
@@ -101,8 +101,7 @@ def _measures(own: Scored) -> Array:
 
 
 def _check(inference: Inference, reps: Any) -> None:
-    if not isinstance(reps, int | np.integer) or reps < 2:
-        raise ValueError(f"reps must be a whole number above 1, not {reps!r}.")
+    check_count("reps", reps, 2)
     fit, dataset = inference.fit, inference.dataset
     dataset.require_in_memory("Validation")
     dataset.require_no_absorbed("Validation", "a new unit has no effect to predict from")

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from glmlinks.data.dataset import Dataset
-from glmlinks.data.messages import check_choice, check_keywords
+from glmlinks.data.messages import check_choice, check_count, check_keywords
 from glmlinks.data.reading.columns import label_columns
 from glmlinks.data.sample import Sample, require_constant_in_groups
 from glmlinks.fitting.problem import Problem
 from glmlinks.inference.clusters import ENOUGH_CLUSTERS, Clustered, Grouping
 from glmlinks.inference.covariance import Covariance, Sandwich
-from glmlinks.inference.resampling import Bootstrap, Replicated
+from glmlinks.inference.resampling import FEWEST_REPS, Bootstrap, Replicated
 from glmlinks.inference.surveys import Linearised, with_psus
 
 _CLUSTER_KEYWORDS = ("groups", "use_correction", "df_correction")
@@ -126,7 +126,7 @@ def _bootstrap_options(dataset: Dataset, keywords: Mapping[str, Any], ways: int)
     if ways > 1:
         raise ValueError("The bootstrap draws clusters one way only. Use cov_type='cluster'.")
     reps, seed = keywords.get("reps", 999), keywords.get("seed")
-    check_reps(reps)
+    check_count("reps", reps, FEWEST_REPS)
     if not isinstance(seed, numbers.Integral):
         seed = np.random.default_rng(seed).integers(2**31)  # drawn once, so that it can be shown
     return {
@@ -143,12 +143,6 @@ def _panels(dataset: Dataset) -> Any:
         return None
     # Drawing rows would leave each level fewer distinct ones, and so add to the bias.
     return levels.codes[0] if levels.sizes[0] >= ENOUGH_CLUSTERS else None
-
-
-def check_reps(reps: Any) -> None:
-    """Refuse a number of replicates that is none, or too small for a tail."""
-    if not isinstance(reps, numbers.Integral) or reps < 19:
-        raise ValueError(f"reps must be a whole number of at least 19, not {reps!r}.")
 
 
 def _ways(groups: Any) -> list[Any]:

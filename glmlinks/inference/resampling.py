@@ -24,6 +24,9 @@ from glmlinks.inference.surveys import with_psus
 from glmlinks.numerics import Array
 from glmlinks.numerics.linalg import gram, inverse_root
 
+#: Fewer replicates have no tail of 5%.
+FEWEST_REPS = 19
+
 
 class Resampled(Sandwich):
     """The spread of the estimates over replicates that differ only in their weights."""

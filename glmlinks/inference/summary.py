@@ -18,6 +18,8 @@ import pandas as pd
 from statsmodels.iolib import summary as sm_summary
 from statsmodels.iolib.table import SimpleTable
 
+from glmlinks.data.messages import check_count
+
 _WIDTH = 78
 _SIDES = {"l": "left", "r": "right", "c": "center; white-space: nowrap; padding: 0 0.7em"}
 _NUMBER = r"-?(?:inf|\d[\d.,]*(?:e[+-]\d+)?)"
@@ -225,8 +227,7 @@ def row_format(
 ) -> Callable[[float, Sequence[float]], list[str]]:
     """Formats a row's numbers, given its error. By default the least error sets the decimals."""
     if digits is not None:
-        if not isinstance(digits, int | np.integer) or not 0 <= digits <= 15:
-            raise ValueError(f"digits must be a whole number from 0 to 15, not {digits!r}.")
+        check_count("digits", digits, 0, 15)
         return functools.partial(_with_digits, digits)
     usable = [error for error in np.ravel(errors) if error >= 1e-5]
     decimals = int(np.clip(1 - np.floor(np.log10(min(usable, default=1))), 4, 6))

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from glmlinks.data.messages import check_fraction
+from glmlinks.data.messages import check_count, check_fraction
 from glmlinks.fitting.parameters import Restriction
 from glmlinks.inference import summary as tables
 from glmlinks.inference import tests
-from glmlinks.inference.choice import check_reps
 from glmlinks.inference.fitted import BLIND_NOTE, Inference
+from glmlinks.inference.resampling import FEWEST_REPS
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import row_slices, serial_blas
@@ -37,7 +37,7 @@ class WildTest(Summarized):
     """
 
     def __init__(self, inference: Inference, hypothesis: Any, reps: int, seed: Any) -> None:
-        check_reps(reps)
+        check_count("reps", reps, FEWEST_REPS)
         if len(inference.covariance.ways) != 1:
             raise ValueError(
                 "wild_test needs a fit that is clustered one way. Use "
