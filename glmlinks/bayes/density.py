@@ -36,16 +36,13 @@ class Density:
     def without(self, unit: int) -> Density:
         """The density without one copy of a unit, which is numbered as in `sample`."""
         sample, rest = self.sample, copy.copy(self)
-        units = (
-            sample.labels["groups"].codes if "groups" in sample.labels else np.arange(sample.size)
-        )
-        own = sample.take(np.flatnonzero(units == unit))
+        own = sample.take(np.flatnonzero(sample.unit_codes == unit))
         rest.constant -= np.sum(own.unit_log_combinations())
         # Whichever weight repeats the unit loses one.
         name = (
             "frequency" if sample.sampling is None and "groups" not in sample.labels else "sampling"
         )
-        weights = weigh(getattr(sample, name), np.ones(sample.size)) - (units == unit)
+        weights = weigh(getattr(sample, name), np.ones(sample.size)) - (sample.unit_codes == unit)
         rest.sample = replace(sample, **{name: weights}).take(np.flatnonzero(weights > 0))
         return rest
 

@@ -59,7 +59,7 @@ class Population:
         if len(covariance.ways) > 1:
             raise ValueError("No split keeps clusters of several ways apart. Cluster one way.")
         sample = covariance.labelled(model.dataset).sample
-        label = next((name for name in ("cluster", "groups") if name in sample.labels), None)
+        label = sample.dependence_label
         if label:
             counts = np.ones(len(sample.labels[label].categories))
         else:

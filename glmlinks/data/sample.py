@@ -15,7 +15,7 @@ from glmlinks.data.reading.borrowing import Loan
 from glmlinks.data.reading.columns import Column, Selected, ranked
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.hashing import row_keys
-from glmlinks.numerics.levels import Levels, is_nested
+from glmlinks.numerics.levels import Levels, is_nested, run_starts
 from glmlinks.numerics.parallel import add, parallel_map, row_slices
 from glmlinks.numerics.split import SplitMatrix
 
@@ -200,7 +200,17 @@ class Sample:
         """In a block of whole groups, the first row of each; None if rows are the units."""
         if "groups" not in self.labels:
             return None
-        return np.flatnonzero(np.diff(self.labels["groups"].codes, prepend=-1))
+        return run_starts(self.labels["groups"].codes)
+
+    @property
+    def unit_codes(self) -> Array:
+        """The number of each row's unit: its group's, or its own."""
+        return self.labels["groups"].codes if "groups" in self.labels else np.arange(self.size)
+
+    @property
+    def dependence_label(self) -> str | None:
+        """The label of the largest sets of rows that depend on each other, if there are any."""
+        return next((name for name in ("cluster", "groups") if name in self.labels), None)
 
     def per_unit(self, values: Any) -> Any:
         """In a block of whole units, each unit's entry of values that are constant within it."""

@@ -157,6 +157,10 @@ class Fit:
         """How many absorbed effects were estimated beside the parameters."""
         return 0 if self.absorbed is None else self.absorbed.rank
 
+    def off_the_boundary(self, theta: Array) -> Array:
+        """A start for another search, which could not leave a scalar's boundary by itself."""
+        return np.where(self.on_boundary, np.clip(theta, -2, 2), theta)
+
     def tangent(self, expected: bool = False) -> Fit:
         """The same over its `Problem.tangent`."""
         problem = self.problem.tangent(self.theta, expected)

@@ -42,9 +42,9 @@ class Fences:
             return None
         return cls(tuple(columns), tuple(centres), tuple(reaches))
 
-    def excess(self, block: Sample, equation: int) -> Array:
-        """How many times as far out as the fence each row lies, by column."""
-        values = block.designs[equation][:, self.columns[equation]]
+    def excess(self, matrix: Array, equation: int) -> Array:
+        """How many times as far out as the fence each row of a design lies, by column."""
+        values = matrix[:, self.columns[equation]]
         return np.abs(values - self.centres[equation]) / self.reaches[equation]
 
     def muted(self, sample: Sample) -> Sample:
@@ -55,21 +55,23 @@ class Fences:
             designs.append(np.array(matrix) if len(columns) else matrix)
             if len(columns):
                 designs[i][:, columns] = np.clip(matrix[:, columns], centre - reach, centre + reach)
-                weights[(self.excess(sample, i) > 1).any(axis=1)] = 1e-3
+                weights[(self.excess(matrix, i) > 1).any(axis=1)] = 1e-3
         return replace(sample, designs=tuple(designs), frequency=weigh(sample.frequency, weights))
 
     def examples(self, sample: Sample, equation: int) -> Array:
         """The design of the farthest rows in each column, a few dozen at most."""
         count = len(self.columns[equation])
 
+        def far(rows: Array) -> Array:
+            return rows[(self.excess(rows, equation) > 1).any(axis=1)]
+
         def farthest(rows: Array) -> Array:
-            values = rows[:, self.columns[equation]]
-            excess = np.abs(values - self.centres[equation]) / self.reaches[equation]
+            excess = self.excess(rows, equation)
             order = np.argsort(-excess, axis=0)[: _MOST_EXAMPLES // max(count, 1) + 1]
             return rows[np.unique(order[np.take_along_axis(excess, order, axis=0) > 1])]
 
         return sample.reduce(
-            lambda b: farthest(b.designs[equation][(self.excess(b, equation) > 1).any(axis=1)]),
+            lambda block: farthest(far(block.designs[equation])),
             lambda a, b: farthest(np.vstack([a, b])),
         )
 

@@ -344,7 +344,7 @@ class Inference:
             )
         if self.is_weighted:
             raise ValueError(
-                f"With sampling weights or a survey design there is no true likelihood, and so no "
+                f"Sampling weights and survey designs leave no true likelihood, and so no plain "
                 f"{what}. Use Wald tests, such as wald_test and wald_test_terms."
             )
 

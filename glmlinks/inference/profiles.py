@@ -29,8 +29,7 @@ def restricted_maximum(
     problem, parameters = fit.problem if is_limit else fit.problem.at_limit(()), fit.parameters
     rows, metric = matrix @ parameters.basis, problem.free @ problem.free.T
     landscape = fit.estimator.landscape(problem.holding(rows))
-    inside = fit.theta if near is None else near
-    inside = np.where(fit.on_boundary, np.clip(inside, -2, 2), inside)
+    inside = fit.off_the_boundary(fit.theta if near is None else near)
     starts = [satisfying(point, rows, values, metric) for point in (inside, parameters.origin)]
     is_far = rows[:, parameters.coefficients :].any() and np.abs(values).max() > 5
     if is_limit and not (is_far or fit.on_boundary.any()) and np.isfinite(fit.inverse).all():

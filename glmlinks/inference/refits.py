@@ -93,7 +93,7 @@ def _alone(fit: Fit, sample: Sample, weights: Callable[[Sample], Array]) -> tupl
     # A penalty goes by the mean weight, so there the rows of weight zero must stay.
     rows = sample.map(functools.partial(reweighted, weights, fit.estimator.is_penalised))
     problem = problem_of(replace(fit.problem.dataset, rows=rows), fit.problem.family)
-    start = np.where(fit.on_boundary, np.clip(fit.theta, -2, 2), fit.theta)
+    start = fit.off_the_boundary(fit.theta)
     try:
         refit = fit.estimator.run(problem, Controls(tol=1e-6, start=start, explores=False))
     except SeparationError:

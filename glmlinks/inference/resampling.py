@@ -210,7 +210,7 @@ class Urn:
 
     def __init__(self, dataset: Dataset) -> None:
         sample, self.design = dataset.sample, dataset.spec.survey
-        label = next((name for name in ("cluster", "groups") if name in sample.labels), None)
+        label = sample.dependence_label
         self.entries = sample.labels[label].codes if label else np.arange(sample.size)
         self.sizes = np.ones(int(self.entries.max()) + 1)
         if label is None and sample.frequency is not None:

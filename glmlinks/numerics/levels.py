@@ -125,6 +125,11 @@ class Levels:
         return count + int(np.sum(partners < 0)), np.append(own, labels)
 
 
+def run_starts(codes: Array) -> Array:
+    """The first position of each run of equal codes."""
+    return np.flatnonzero(np.diff(codes, prepend=-1))
+
+
 def is_nested(inner: Array, outer: Array) -> bool:
     """Whether the rows of each `inner` code share their `outer` one."""
     outer_of = np.zeros(int(inner.max()) + 1, dtype=outer.dtype)

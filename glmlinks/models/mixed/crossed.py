@@ -26,6 +26,7 @@ from glmlinks.models.mixed.structure import Root, as_matrix, loadings
 from glmlinks.numerics import Array
 from glmlinks.numerics.chain import Chain
 from glmlinks.numerics.jet import Jet, compose
+from glmlinks.numerics.levels import run_starts
 from glmlinks.numerics.parallel import add, parallel_map
 
 #: The most effects under Laplace's approximation, and the most pairs of them within groups.
@@ -164,7 +165,7 @@ class _Crossing:
         terms, rows = family.random.terms, block.random
         parts = [terms[k].sparse_design(rows.codes[k], rows.slopes[k]) for k in family.outer]
         design, codes = sparse.hstack(parts, format="csr"), rows.codes[family.random.order[-1]]
-        starts = np.flatnonzero(np.diff(codes, prepend=-1))
+        starts = run_starts(codes)
         sizes = np.diff(starts, append=block.size)
         pairs = np.minimum(sizes * design.nnz / block.size, design.shape[1]) ** 2
         if design.shape[1] > MOST_EFFECTS or pairs.sum() > _MOST_PAIRS:

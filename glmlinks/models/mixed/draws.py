@@ -64,10 +64,7 @@ def _one_draw(problem: Problem, theta: Array, rng: np.random.Generator) -> list[
 def _memberships(family: Mixed, sample: Sample) -> tuple[list[Array], list[Array]]:
     """For each grouping, the rows' levels and their columns."""
     if sample.random is None:
-        codes = (
-            sample.labels["groups"].codes if "groups" in sample.labels else np.arange(sample.size)
-        )
-        return [codes], [np.ones((sample.size, 1))]
+        return [sample.unit_codes], [np.ones((sample.size, 1))]
     terms = zip(family.random.terms, sample.random.slopes, strict=True)
     return list(sample.random.codes), [term.matrix(slopes) for term, slopes in terms]
 

@@ -23,6 +23,7 @@ from glmlinks.models.mixed.structure import Root, blocks_of, loadings, moment_sp
 from glmlinks.numerics import Array, Numeric
 from glmlinks.numerics.chain import Chain
 from glmlinks.numerics.jet import Jet
+from glmlinks.numerics.levels import run_starts
 
 #: Predictions have no fit to check their error, so they get enough points for about 1e-7.
 _PREDICTION_POINTS = 48
@@ -109,10 +110,7 @@ class Mixed(Family):
 
     def _tier(self, k: int, root: Root, block: Sample, points: int) -> Tier:
         assert block.random is not None
-        term, starts = (
-            self.random.terms[k],
-            np.flatnonzero(np.diff(block.random.codes[k], prepend=-1)),
-        )
+        term, starts = self.random.terms[k], run_starts(block.random.codes[k])
         return Tier(
             starts,
             loadings(root, term.columns(block.random.slopes[k].T)),

@@ -20,6 +20,7 @@ from glmlinks.numerics import Array
 from glmlinks.numerics.chain import Chain
 from glmlinks.numerics.differences import central_jacobian
 from glmlinks.numerics.jet import Jet
+from glmlinks.numerics.levels import run_starts
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ def integral_at(
 ) -> tuple[Chain, Integral]:
     """The integrals of a block's units, and the chain that takes their derivatives to theta."""
     chain, indices, scalars = problem.parameters.jets(block, theta, order)
-    family = _family(problem)
+    family = family_of(problem)
     return chain, family.integral(indices, family.roots(scalars)[0], block)
 
 
@@ -77,13 +78,13 @@ def root_matrices(fit: Fit) -> list[Array]:
         -np.inf,
         fit.scalars,
     )
-    roots = _family(fit.problem).roots([Jet(np.array([u]), {}, {}, 0) for u in values])[0]
+    roots = family_of(fit.problem).roots([Jet(np.array([u]), {}, {}, 0) for u in values])[0]
     return list(map(as_matrix, roots))
 
 
 def predicted_effects(fit: Fit) -> list[Predicted]:
     """For each grouping."""
-    family, roots = _family(fit.problem), root_matrices(fit)
+    family, roots = family_of(fit.problem), root_matrices(fit)
     means, factors, owners = (_of_crossed if isinstance(family, Crossed) else _of_nested)(
         fit.problem, fit.theta
     )
@@ -110,7 +111,7 @@ def predicted_effects(fit: Fit) -> list[Predicted]:
 
 def effect_slopes(fit: Fit) -> list[Array]:
     """The derivatives of their means in the unbounded parameters: by level, effect, parameter."""
-    problem, family = fit.problem, _family(fit.problem)
+    problem, family = fit.problem, family_of(fit.problem)
 
     def of_block(block: Sample) -> list[Array]:
         chain, integral = integral_at(problem, block, fit.theta, 1)
@@ -159,7 +160,7 @@ _Moments = tuple[list[Array], list[Array], list[list[tuple[int, Array]]]]
 
 
 def _of_nested(problem: Problem, theta: Array) -> _Moments:
-    family = _family(problem)
+    family = family_of(problem)
     order, edges = family.random.order, np.cumsum([0, *family.dimensions])
 
     def of_block(block: Sample) -> list[Array]:
@@ -192,7 +193,7 @@ def _of_nested(problem: Problem, theta: Array) -> _Moments:
 
 def _of_crossed(problem: Problem, theta: Array) -> _Moments:
     """The errors of different levels are taken as independent, given theta."""
-    family, found = _family(problem), laplace_at(problem, theta)
+    family, found = family_of(problem), laplace_at(problem, theta)
     terms, (*outer, inner) = family.random.terms, family.random.order
     means: dict[int, Array] = {}
     factors: dict[int, Array] = {}
@@ -205,7 +206,7 @@ def _of_crossed(problem: Problem, theta: Array) -> _Moments:
     parts = list(found.each(lambda _, integral: _means_and_factors(integral.own_moments())))
     rows = problem.sample.random
     assert rows is not None
-    order = np.argsort(rows.codes[inner][np.diff(rows.codes[inner], prepend=-1) != 0])
+    order = np.argsort(rows.codes[inner][run_starts(rows.codes[inner])])
     means[inner], factors[inner] = (np.concatenate(own)[order] for own in zip(*parts, strict=True))
     each = range(len(terms))
     return (
@@ -226,14 +227,14 @@ def _means_and_factors(moments: Derivatives) -> tuple[Array, Array]:
 
 def _by_level(problem: Problem, function: Any) -> list[Array]:
     """From a block's values for the groups of each tier to each grouping's, by its levels."""
-    family = _family(problem)
+    family = family_of(problem)
 
     def with_codes(block: Sample) -> list[tuple[Array, Array | None]]:
         if block.random is None:
             return [(function(block)[0], None)]
         codes = (block.random.codes[k] for k in family.random.order)
         return [
-            (values, own[np.diff(own, prepend=-1) != 0])
+            (values, own[run_starts(own)])
             for values, own in zip(function(block), codes, strict=True)
         ]
 
@@ -247,6 +248,7 @@ def _by_level(problem: Problem, function: Any) -> list[Array]:
     return [found[k] for k in sorted(found)]
 
 
-def _family(problem: Problem | Kernel) -> Mixed:
+def family_of(problem: Problem | Kernel) -> Mixed:
+    """Its family, which has random effects."""
     assert isinstance(problem.family, Mixed)
     return problem.family

@@ -127,14 +127,7 @@ class MixedPredictor(Predictor):
         block, shifts = indices.rows.block, 0.0
         roots = self.family.roots(indices.scalars)[0]
         for k, (root, columns) in enumerate(zip(roots, self._columns(indices), strict=True)):
-            if block.random is not None:
-                groups = block.random.codes[k]
-            else:
-                groups = (
-                    block.labels["groups"].codes
-                    if "groups" in block.labels
-                    else np.arange(block.size)
-                )
+            groups = block.unit_codes if block.random is None else block.random.codes[k]
             for loading in loadings(root, columns):
                 shifts = shifts + loading.value * rng.standard_normal(int(groups.max()) + 1)[groups]
         chances = [

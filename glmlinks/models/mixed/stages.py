@@ -15,7 +15,8 @@ from glmlinks.fitting.problem import Problem
 from glmlinks.fitting.search import Controls
 from glmlinks.models.mixed.crossed import Crossed
 from glmlinks.models.mixed.family import Mixed
-from glmlinks.models.mixed.posterior import integral_at, laplace_at
+from glmlinks.models.mixed.posterior import family_of, integral_at, laplace_at
+from glmlinks.models.mixed.structure import Block
 from glmlinks.numerics import Array
 from glmlinks.numerics.differences import central_jacobian
 from glmlinks.numerics.linalg import inverse_within
@@ -34,18 +35,18 @@ _MANY_NODES = 300
 
 def fit_in_stages(problem: Problem, run: Run, controls: Controls) -> Fit:
     """Fit roughly, choose the points there, fit, and go on while more points disagree."""
-    reported = _family(problem)
+    reported = family_of(problem)
     is_alone, count = len(reported.scalars) == 1, problem.parameters.coefficients
     search = problem if is_alone else _freed(problem)
     if controls.start is not None and not is_alone:
-        controls = replace(controls, start=_by_block(reported, "freed", controls.start, count))
+        controls = replace(controls, start=_by_block(reported, Block.freed, controls.start, count))
     points = first_points(reported, 3 if is_alone or isinstance(reported, Crossed) else 2)
     rough = replace(
         controls, tol=1e-2, maxiter=min(controls.maxiter, 10), explores=False, is_rough=True
     )
-    pilot = None if is_alone or controls.start is not None else _pilot(search)
-    if pilot is not None and not separation.cones(pilot):
-        fit = run(_with_points(pilot, points), rough)
+    tenth = None if is_alone or controls.start is not None else _over_a_tenth(search)
+    if tenth is not None and not separation.cones(tenth):
+        fit = run(_with_points(tenth, points), rough)
         rough = replace(rough, start=fit.theta if fit.converged else None)
     fit = run(_with_points(search, points), rough)
     if not is_alone and _has_constant_groups(problem):
@@ -53,7 +54,7 @@ def fit_in_stages(problem: Problem, run: Run, controls: Controls) -> Fit:
         return _as_reported(replace(fit, status=Status.UNBOUNDED, approximation=approximation))
     tol, agreement = (0.0, _AGREEMENT) if is_alone else _tolerances(problem)
     controls = replace(controls, tol=max(controls.tol, tol))
-    guide = fit.problem if pilot is None else fit.problem.over(pilot.sample)
+    guide = fit.problem if tenth is None else fit.problem.over(tenth.sample)
     points = enough_points(guide.thinned or guide, fit.theta, points, agreement)[0]
     while True:
         start = fit.theta
@@ -93,14 +94,16 @@ def _has_constant_groups(problem: Problem) -> bool:
 
 def _from_a_lower_rank(fit: Fit, run: Run, controls: Controls) -> Fit:
     """Where its first entry is near zero, a factor can only crawl to a singular covariance."""
-    start = _by_block(_family(fit.problem), "flattened", fit.theta, fit.parameters.coefficients)
+    start = _by_block(
+        family_of(fit.problem), Block.flattened, fit.theta, fit.parameters.coefficients
+    )
     other = run(fit.problem, replace(controls, start=start))
     return in_turn(fit, other) if other.value > fit.value - 1e-6 else fit
 
 
 def _tolerances(problem: Problem) -> tuple[float, float]:
     """That of the search, and the agreement of two rules. Errors need small ones in each group."""
-    random = _family(problem).random
+    random = family_of(problem).random
     groups = random.terms[random.order[0 if random.is_nested else -1]].levels
     return 1e-4 if problem.dataset.sample.size > 5000 else 0.0, min(2 * _AGREEMENT, 1e-6 * groups)
 
@@ -120,7 +123,7 @@ def _with_exact_hessian(fit: Fit) -> Fit:
     return replace(fit, hessian=(hessian + hessian.T) / 2)
 
 
-def _pilot(problem: Problem) -> Problem | None:
+def _over_a_tenth(problem: Problem) -> Problem | None:
     """The problem over a tenth of many groups, weighted to stand for all; else None."""
     dataset = problem.dataset
     if dataset.sample.size < 30_000 or len(dataset.unit_index) < 300:
@@ -140,7 +143,7 @@ def default_points(family: Mixed) -> tuple[int, ...]:
 
 def points_for_posterior(problem: Problem, thetas: Array | None) -> tuple[int, ...]:
     """Errors of 0.003 in the log-likelihood, even at large variances, change no posterior."""
-    family = _family(problem)
+    family = family_of(problem)
     if thetas is None:
         return first_points(family, 4 if len(family.scalars) == 1 else 3)
     spreads = [i for i, scalar in problem.parameters.scalars.items() if scalar.is_spread]
@@ -170,7 +173,7 @@ def enough_points(
     most: float = _MOST_NODES,
 ) -> tuple[tuple[int, ...], float]:
     """Add points to a tier while that moves the log-likelihood; also give the remaining error."""
-    family = _family(problem)
+    family = family_of(problem)
     if not _is_promised(family):
         most = min(most, _MOST_WORK / problem.dataset.sample.totals.rows)
     while True:
@@ -196,13 +199,8 @@ def _finer(family: Mixed, points: tuple[int, ...], tier: int) -> tuple[int, ...]
     return (*points[:tier], count, *points[tier + 1 :])
 
 
-def _family(problem: Problem) -> Mixed:
-    assert isinstance(problem.family, Mixed)
-    return problem.family
-
-
 def _with_points(problem: Problem, points: tuple[int, ...]) -> Problem:
-    family = _family(problem)
+    family = family_of(problem)
     if points == family.points:
         return problem
     # Crossed rows keep their chunks and their latest mode.
@@ -212,7 +210,7 @@ def _with_points(problem: Problem, points: tuple[int, ...]) -> Problem:
 
 def _disagreements(problem: Problem, theta: Array) -> Array:
     """How far the log-likelihood moves as each tier takes its next rule, even if errors cancel."""
-    family = _family(problem)
+    family = family_of(problem)
     rules = [_finer(family, family.points, tier) for tier in range(len(family.points))]
 
     def gaps(integral: Any, weights: Array | None) -> Array:
@@ -240,27 +238,27 @@ def _disagreements(problem: Problem, theta: Array) -> Array:
 
 
 def _freed(problem: Problem) -> Problem:
-    return Problem.of(problem.dataset, _family(problem).changed(is_free=True))
+    return Problem.of(problem.dataset, family_of(problem).changed(is_free=True))
 
 
-def _by_block(family: Mixed, method: str, theta: Array, count: int, part: Any = None) -> Array:
+def _by_block(family: Mixed, method: Any, theta: Array, count: int, part: Any = None) -> Array:
     """Theta with a method of each block applied to its scalars."""
     blocks = list(itertools.chain(*family.structure))
     parts = np.split(theta[count:], np.cumsum([block.size for block in blocks])[:-1])
-    found = [getattr(block, method)(own) for block, own in zip(blocks, parts, strict=True)]
+    found = [method(block, own) for block, own in zip(blocks, parts, strict=True)]
     return np.concatenate([theta[:count], *(found if part is None else (x[part] for x in found))])
 
 
 def _as_reported(fit: Fit) -> Fit:
     """A fit in the free scalars, as one in standard deviations and correlations."""
-    family, count = _family(fit.problem).changed(is_free=False), fit.parameters.coefficients
+    family, count = family_of(fit.problem).changed(is_free=False), fit.parameters.coefficients
     problem = Problem.of(fit.problem.dataset, family).at_limit(fit.cones)
-    point = _by_block(family, "cleaned", fit.theta, count, 0)
-    is_held = _by_block(family, "cleaned", fit.theta, count, 1) != 0
+    point = _by_block(family, Block.cleaned, fit.theta, count, 0)
+    is_held = _by_block(family, Block.cleaned, fit.theta, count, 1) != 0
     is_held[:count] = False
 
     def reported(theta: Array) -> Array:
-        return _by_block(family, "as_reported", theta, count)
+        return _by_block(family, Block.as_reported, theta, count)
 
     # At a maximum the covariance carries over exactly, and costs no pass over the rows.
     jacobian = central_jacobian(reported, point, 1e-6) * ~is_held[:, None]
