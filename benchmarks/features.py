@@ -373,6 +373,12 @@ def _many_levels():
     return targets.formula_fit(frame, f"y ~ C(level) + {right}")
 
 
+def _dummies(levels, each):
+    frame, right = as_frame(*binary(levels * each, 5, seed=8))
+    frame["level"] = np.arange(len(frame)) // each
+    return _alone(lambda: gl.logit(f"y ~ C(level) + {right}", frame))
+
+
 def _separated_million():
     y, x = binary(10**6, 20, seed=9)
     x[:, -1] = y * (np.arange(len(y)) % 50 == 0)
@@ -395,7 +401,9 @@ def _joint(kind, *arguments, **options):
 
 def awkward_shapes(pattern, external):
     shapes = {
-        "logit, 100,000 x 200": lambda: targets.array_fit(*binary(10**5, 200, seed=4), "logit"),
+        "logit, a factor of 1,000 levels, 50,000 rows": lambda: _dummies(1000, 50),
+        "logit, a factor of 2,000 levels, 100,000 rows": lambda: _dummies(2000, 50),
+        "logit, a factor of 545 levels, two rows each": lambda: _dummies(545, 2),
         "logit, a factor of 200 levels, 200,000 rows": _many_levels,
         "logit, predictors correlated at 0.99, 1,000,000 x 20": lambda: targets.array_fit(
             *binary(10**6, 20, seed=5, correlation=0.99), "logit"

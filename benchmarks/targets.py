@@ -305,7 +305,8 @@ def splits():
 
 # Each row: the workload, the target ratio, and how closely the answers must agree.
 WORKLOADS = {
-    "logit, 1,000,000 x 20, arrays": (lambda: array_fit(*binary(10**6, 20), "logit"), 3, 1e-5),
+    "logit, 1,000,000 x 20, arrays": (lambda: array_fit(*binary(10**6, 20), "logit"), 4.5, 1e-5),
+    "logit, 100,000 x 200": (lambda: array_fit(*binary(10**5, 200, seed=4), "logit"), 1.2, 1e-5),
     "probit, the same": (lambda: array_fit(*binary(10**6, 20, "probit"), "probit"), 8, 1e-5),
     "cloglog, the same": (lambda: array_fit(*binary(10**6, 20, "cloglog"), "cloglog"), 25, 1e-5),
     "cauchit, the same": (lambda: array_fit(*binary(10**6, 20, "cauchit"), "cauchit"), 25, 1e-5),
