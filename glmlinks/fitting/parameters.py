@@ -21,6 +21,7 @@ from glmlinks.numerics import Array
 from glmlinks.numerics.chain import Chain, Piece
 from glmlinks.numerics.cone import Cone
 from glmlinks.numerics.jet import Jet
+from glmlinks.numerics.linalg import solve
 from glmlinks.numerics.scalars import Scalar
 
 #: For each equation, its cone of separating directions or None. Empty if there is none at all.
@@ -259,7 +260,7 @@ class Parameters:
             if cone is not None:
                 columns.append(np.zeros((self.size, cone.null.shape[1])))
                 columns[-1][slot] = cone.null
-        return np.linalg.solve(self.basis, np.hstack(columns))
+        return solve(self.basis, np.hstack(columns))
 
 
 def by_label(what: str, values: Any, names: Sequence[str]) -> Any:

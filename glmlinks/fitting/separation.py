@@ -157,7 +157,7 @@ def intercept_alone(sample: Sample, design: Design, link: Callable[[float], Any]
     if sample.has_offsets:
         total, rows = sample.sum(lambda block: (block.offset(0).sum(), block.size))
         level = level - total / rows
-    return np.linalg.solve(design.basis, level * design.constant)
+    return linalg.solve(design.basis, level * design.constant)
 
 
 def proves_overlap(sample: Sample, design: Design, found: Maximum | Maxima) -> Any:
@@ -260,7 +260,7 @@ def _solve(sample: Sample, design: Design) -> tuple[Cone | None, bool]:
     null = linalg.null_vectors(factor, linalg.independent_columns(factor))
     if not null.size:
         return None, False
-    null = null / np.linalg.norm(np.linalg.solve(geometry.basis, null), axis=0)
+    null = null / np.linalg.norm(linalg.solve(geometry.basis, null), axis=0)
     generators = whole.reduce(
         functools.partial(_generators, Cone(null, np.zeros((0, null.shape[1])))),
         lambda a, b: distinct_rows(np.vstack([a, b])),

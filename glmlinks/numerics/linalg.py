@@ -96,9 +96,28 @@ def condition_number(matrix: Array) -> Any:
     if not matrix.shape[-1]:
         return 1.0
     is_finite = np.isfinite(matrix).all(axis=(-2, -1), keepdims=True)
-    values = np.linalg.eigvalsh(unit_diagonal(np.where(is_finite, matrix, 0))[0])
+    scaled = unit_diagonal(np.where(is_finite, matrix, 0))[0]
+    if matrix.ndim == 2 and len(matrix) > 3 * _LARGE and (factor := _cholesky(scaled)) is not None:
+        largest = _largest_eigenvalue(lambda x: scaled @ x, len(scaled))
+        return largest * _largest_eigenvalue(lambda x: lapack.dpotrs(factor, x)[0], len(scaled))
+    values = np.linalg.eigvalsh(scaled)
     is_definite = values[..., 0] > 0
     return np.where(is_definite, values[..., -1] / np.where(is_definite, values[..., 0], 1), np.inf)
+
+
+def _largest_eigenvalue(times: Callable[[Array], Array], size: int) -> float:
+    """By the power method, to well within a factor of two, which serves to judge a condition."""
+    vector = np.random.default_rng(0).normal(size=size)
+    for _ in range(8):
+        vector = times(vector / np.linalg.norm(vector))
+    return float(np.linalg.norm(vector))
+
+
+def solve(matrix: Array, right: Array) -> Array:
+    """``np.linalg.solve``, which is quick where the matrix is diagonal, as most bases are."""
+    if np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()) == len(matrix):
+        return (right.T / matrix.diagonal()).T
+    return np.linalg.solve(matrix, right)
 
 
 def solve_positive(matrix: Array, right: Array, least: float = 1e-13) -> Array | None:
@@ -144,7 +163,9 @@ def inverse_within(matrix: Array, basis: Array) -> Array:
     """Invert a positive definite matrix on the span of `basis`; NaN if it is not one there."""
     if len(matrix) > _LARGE and _is_identity(basis) and (factor := _cholesky(matrix)) is not None:
         upper = lapack.dpotri(factor)[0]
-        return upper + np.triu(upper, 1).T
+        whole = upper + upper.T
+        np.fill_diagonal(whole, upper.diagonal())
+        return whole
     solved = solve_positive(within(matrix, basis), basis.T)
     return np.full_like(matrix, np.nan) if solved is None else product(basis, solved)
 
