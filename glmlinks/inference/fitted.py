@@ -344,8 +344,8 @@ class Inference:
             )
         if self.is_weighted:
             raise ValueError(
-                f"Sampling weights and survey designs leave no true likelihood, and so no plain "
-                f"{what}. Use Wald tests, such as wald_test and wald_test_terms."
+                "With sampling weights or a survey design there is no true likelihood, and so no "
+                f"plain {what}. Use Wald tests, such as wald_test and wald_test_terms."
             )
 
     def design_effects(self, restriction: Restriction) -> Array:
