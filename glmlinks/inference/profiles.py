@@ -201,9 +201,8 @@ def profile_limit(
             if excess(near) > 0:
                 return near
             tolerance = 1e-7 * abs(far - inside)
-            return float(
-                optimize.brentq(lambda x: np.nan_to_num(excess(x)), near, far, xtol=tolerance)
-            )
+            root = optimize.brentq(lambda x: np.nan_to_num(excess(x)), near, far, xtol=tolerance)
+            return np.nan if np.isnan(excess(root)) else float(root)  # a failed fit is no root
         if far == edge or distance > 1e12:
             return edge
         # The root is nearly linear, so aim just past where that puts the limit.

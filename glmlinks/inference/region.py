@@ -173,12 +173,17 @@ class _Path:
         self, loss: Callable[[Array], list], bound: Callable[[Array], list], kind: str
     ) -> float:
         constraint = {"type": kind, "fun": lambda x: bound(x)[0], "jac": lambda x: bound(x)[1]}
-        found = optimize.minimize(
-            loss,
-            np.zeros(self.size),
-            jac=True,
-            method="SLSQP",
-            constraints=constraint,
-            options={"ftol": 1e-8, "maxiter": 150},
-        )
-        return float(found.fun) if found.success else np.nan
+        step = np.zeros(self.size)
+        for _ in range(4):  # SLSQP can crawl on a stale curvature, which a restart forgets
+            found = optimize.minimize(
+                loss,
+                step,
+                jac=True,
+                method="SLSQP",
+                constraints=constraint,
+                options={"ftol": 1e-8, "maxiter": 50},
+            )
+            if found.success:
+                return float(found.fun)
+            step = found.x
+        return np.nan

@@ -8,6 +8,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import glmlinks as gl
+from glmlinks.inference.profiles import profile_limit
 from tests.support import build, close, miscoded, simulated
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmlinks.SeparationWarning")
@@ -41,6 +42,13 @@ def test_an_empty_cell_gets_likelihood_ratio_limits(link):
     for table in (results.get_prediction(), results.get_prediction(by="arm")):
         close(table.conf_int()[1], [0, -np.expm1(-HALF_CHI_SQUARE / 6)], 1e-4)
     assert "profile likelihood" in gap.summary_frame().attrs["notes"][-1]
+
+
+def test_a_fit_that_fails_is_not_taken_for_a_limit():
+    def root_drop(value):
+        return np.nan if 0.5 < value < 2.5 else value
+
+    assert np.isnan(profile_limit(root_drop, 0.0, 3.0, 1.96, np.inf))
 
 
 def test_an_infinite_odds_ratio_has_one_limit():
