@@ -61,7 +61,7 @@ def mend_rows(
                 mended(Rows(rows.block.take(np.array([i])), rows.fixed, rows.gaps), k)
                 for k, i in np.argwhere(doubtful)[first]
             ]
-            table[doubtful] = np.array(found)[kinds]
+            table[doubtful] = np.array(found)[kinds.ravel()]
 
 
 def notes(region: Region | None, by_row: bool) -> list[str]:
