@@ -47,11 +47,11 @@ class Bounds:
                 np.where(has_other, is_strict, excess[rows] > _SLACK) & (block.trials()[rows] > 0)
             ]
             excess = excess[rows] + margin * (other[0][rows] > 0)
-            rows = rows[np.unique(-excess, return_index=True)[1][: 2 * len(theta) + 5]]
+            rows = rows[_largest(excess, len(theta))]
             matrix = sign * np.asarray(block.designs[0][rows]) @ self.parameters.basis
             limits = sign * (bound - block.offset(0)[rows])
             found.append(np.column_stack([matrix, limits, other[0][rows] > 0]))
-        return np.vstack(found)
+        return _worst(theta, margin, *found)
 
     def on_a_bound(self, theta: Array, block: Sample) -> Array:
         """Which rows have a probability of exactly 0 or 1."""
@@ -115,15 +115,21 @@ def _violated(
 ) -> Array:
     bounds = bounds_of(problem)
     assert bounds is not None
-
-    def worst(first: Array, second: Array) -> Array:
-        rows = np.vstack([first, second])
-        excess = rows[:, :-2] @ theta - rows[:, -2] + margin * rows[:, -1]
-        return rows[np.unique(-excess, return_index=True)[1][: 4 * len(theta) + 10]]
-
     return problem.sample.reduce(
-        functools.partial(bounds.violated, theta, margin, is_strict), worst
+        functools.partial(bounds.violated, theta, margin, is_strict),
+        functools.partial(_worst, theta, margin),
     )
+
+
+def _worst(theta: Array, margin: float, *constraints: Array) -> Array:
+    """The most violated ones. They are the same however the rows are cut into blocks."""
+    rows = np.vstack(constraints)
+    excess = rows[:, :-2] @ theta - rows[:, -2] + margin * rows[:, -1]
+    return rows[_largest(excess, len(theta))]
+
+
+def _largest(excess: Array, size: int) -> Array:
+    return np.unique(-excess, return_index=True)[1][: 4 * size + 10]
 
 
 def _step(
