@@ -79,6 +79,8 @@ def prepare(
             "MixedModel.from_formula; for several outcomes, RandomInterceptModel with groups=."
         )
     options |= {label_key(name): name for term in source.random for name in term.grouping}
+    if source.random and "psu" not in options and {"strata", "fpc"} & set(options):
+        raise ValueError("With random effects, name the PSUs too: psu= the outermost groups.")
     if source.absorbed and "absorb" not in own:
         raise ValueError(
             f"{layout.model} cannot absorb the factors after '|'. BinomialModel (gl.logit, "
@@ -166,6 +168,7 @@ def _learn(source: Source, layout: Layout, options: Mapping[str, Any], records: 
     rowwise = _rowwise(source, options)
     observation, missing = layout.observation, options["missing"]
     sizes, dropped = _census(records, _foreseen(source, layout, options))
+    _require_one_spelling(records, [key for key in ("strata", "psu") if key in rowwise])
 
     # The first outcome can rule out further rows, so it is learned before all else.
     successes = by_outcome("success", options.get("success"), names)
@@ -281,6 +284,13 @@ def _with_random_terms(
         return replace(rows, options={**rows.options, "groups": groups})
 
     return random, (labelled if isinstance(records, Records) else records).map(with_groups)
+
+
+def _require_one_spelling(records: Records, keys: Sequence[str]) -> None:
+    """Each piece checks its own labels, but two may spell one label in different ways."""
+    for key in keys:
+        if (distinct := records.labelled_only([key])) is not records:
+            labels(key, distinct.options[key])
 
 
 def _with_cluster_label(missing: str, records: Records) -> Records:

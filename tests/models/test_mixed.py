@@ -373,6 +373,7 @@ def test_posteriors_have_both_foci_and_crossed_ones_say_what_they_lack():
         ),
         (lambda f: gl.logit("y ~ x + (1 | a)", f.assign(a=f.index)), "not identified"),
         (lambda f: gl.logit("y ~ x + (C(item) | school)", f), "the limit is 6"),
+        (lambda f: gl.logit("y ~ x + (1 | school)", f, strata="item"), "name the PSUs"),
         (lambda f: gl.logit("y ~ x + (1 | schol)", f), "schol"),
         (lambda f: gl.logit("y ~ x + (1 | )", f), "effects and then the groups"),
         (lambda f: gl.logit("y ~ x + (1 | school) | item", f), "not both"),
