@@ -9,16 +9,20 @@ from typing import Any
 
 import dask
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 
 from glmlinks.data.dataset import Dataset
 from glmlinks.data.partitions import Partitioned, follow, refusal, task
-from glmlinks.data.reading.columns import categorical
+from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.moments import Reference
 from glmlinks.data.reading.table import Table
 from glmlinks.data.sample import (
     Sample,
+    level_keys,
 )
+
+_KEY = "key of the group"
 
 
 class PartitionedDataset(Dataset):
@@ -34,7 +38,7 @@ class PartitionedDataset(Dataset):
         if (name := self.spec.option_columns.get("groups")) is None:
             return self.index
         groups = self.records.labelled_only(["groups"]).options["groups"]
-        return pd.Index(categorical(groups).categories.tolist(), name=name or None)
+        return pd.Index(cols.labels(name, groups).categories.tolist(), name=name or None)
 
     def labelled(self, **labels: Any) -> Any:
         """See `Dataset.labelled`."""
@@ -136,15 +140,21 @@ class PartitionedTable:
             self.require_column("groups", name)
         names = [name.strip() for name in names]
 
-        def groups(part: pd.DataFrame) -> pd.DataFrame:
-            table = Table(part)
-            columns = {name: table.column(name).with_nan() for name in names}
-            return pd.DataFrame(columns).dropna().drop_duplicates()
+        def keys(part: pd.DataFrame) -> pd.Series:
+            """Those of the labels, which may have another dtype in each partition."""
+            total, known = np.zeros(len(part), np.uint64), np.ones(len(part), bool)
+            for values, missing, _ in map(Table(part).column, names):
+                labels = cols.categorical(values)
+                own = np.append(level_keys(labels), np.uint64(0))[labels.codes]
+                total = total * np.uint64(1_000_003) + own
+                known &= True if missing is None else ~missing
+            # A row without a label belongs to no group, and may lie anywhere.
+            return pd.Series(np.where(known, total >> np.uint64(12), np.nan), part.index)
 
-        parts = dask.compute(*map(task(groups), self._only(names).to_delayed()))
+        found = self._only(names).map_partitions(keys, meta=(None, float))
+        parts = dask.compute(*map(task(_distinct), found.to_delayed()))
         if pd.concat(parts).duplicated().any():
-            labels = {str(label).strip(): label for label in self.frame.columns}
-            self.frame = self.frame.shuffle([labels.get(name, name) for name in names])
+            self.frame = self.frame.assign(**{_KEY: found}).shuffle(_KEY).drop(columns=_KEY)
 
     def _only(self, names: Collection[str]) -> Any:
         columns = [label for label in self.frame.columns if str(label).strip() in names]
@@ -162,6 +172,10 @@ def lazy_per_row(data: Any, function: Callable[[pd.DataFrame], Any], names: Sequ
         return _empty(frame, names) if result is None else result
 
     return dd.map_partitions(compute, data, meta=_empty(data._meta, names))  # noqa: SLF001
+
+
+def _distinct(keys: pd.Series) -> pd.Series:
+    return keys.dropna().drop_duplicates()
 
 
 def _empty(frame: pd.DataFrame, names: Sequence[str]) -> Any:

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data.cells import cells_of
-from glmlinks.data.reading.columns import categorical, sort_key
+from glmlinks.data.reading.columns import categorical, labels, sort_key
 from glmlinks.data.reading.moments import MeasuredTable, Moments, Reference
 from glmlinks.data.reading.records import Question, Records
 from glmlinks.data.reading.table import Table
@@ -117,8 +117,8 @@ class Partitioned:
             return frame
 
         def counted(records: Records) -> pd.DataFrame:
-            labels = {key: records.options[key] for key in keys}
-            return merged(pd.DataFrame({**labels, "freq_weights": records.repeats()}))
+            columns = {key: records.options[key] for key in keys}
+            return merged(pd.DataFrame({**columns, "freq_weights": records.repeats()}))
 
         table = Table(self._pass(counted, lambda a, b: merged(pd.concat([a, b]))))
         return Records(len(table), {}, {name: table.column(name).values for name in table.names})
@@ -129,10 +129,14 @@ class Partitioned:
         def sums(sample: Sample) -> pd.DataFrame:
             return pd.DataFrame(sample.sum_by(label, function), sample.labels[label].categories)
 
+        def finished(frame: pd.DataFrame) -> Any:
+            labels(label, frame.index.to_numpy())  # refuses what pieces spell in different ways
+            return finish(frame.to_numpy())
+
         return self._pass(
             sums,
             lambda a, b: pd.concat([a, b]).groupby(level=0, sort=False).sum(),
-            finish=lambda frame: finish(frame.to_numpy()),
+            finish=finished,
         )
 
     def split(self, label: str) -> dict[Any, Partitioned]:
@@ -214,7 +218,7 @@ class Partitioned:
         """Refuse whatever else a `Sample` offers."""
         if name.startswith("_") or name not in (*dir(Sample), *Sample.__dataclass_fields__):
             raise AttributeError(name)
-        raise refusal("This")
+        raise refusal("A result that is made from each row or group")
 
     @functools.cached_property
     def _outline(self) -> _Outline:

@@ -493,11 +493,25 @@ def weigh(weights: Array | None, values: Numeric) -> Numeric:
 
 
 def level_keys(labels: pd.Categorical) -> Array:
-    """A hash of each level, which is the same in any piece of the data."""
-    levels = labels.categories.to_numpy()
-    if levels.dtype.kind in "iuf" and (levels % 1 == 0).all():
-        return pd.util.hash_array(levels.astype(np.int64))
-    return pd.util.hash_array(labels.categories.astype(str).to_numpy(object))
+    """A hash of each level that depends on its value alone, and so is the same in any piece."""
+    levels = np.asarray(labels.categories.values)
+    if levels.dtype.kind in "mM":  # whose unit may differ between pieces
+        seconds = levels.astype(f"{levels.dtype.kind}8[s]")
+        rest = (levels - seconds).astype("m8[ns]")
+        return _number_keys(seconds.view(np.int64)) + rest.view(np.uint64)
+    if levels.dtype.kind in "biuf":
+        return _number_keys(levels)
+    keys = pd.util.hash_array(np.array(list(map(str, levels)), dtype=object))
+    numeric = [i for i, x in enumerate(levels) if isinstance(x, int | float) and abs(x) < 2**53]
+    keys[numeric] = _number_keys(levels[numeric].astype(float))
+    return keys
+
+
+@np.errstate(invalid="ignore")
+def _number_keys(values: Array) -> Array:
+    whole = values.astype(np.int64)
+    is_whole = values.dtype.kind != "f" or whole == values
+    return pd.util.hash_array(np.where(is_whole, whole, values.astype(float).view(np.int64)))
 
 
 def crossed(labels: list[pd.Categorical]) -> pd.Categorical:
@@ -522,7 +536,7 @@ def clustered_by(names: Sequence[str], sample: Sample) -> Sample:
 def _spread(size: int, count: int) -> Array:
     """One position from each of `count` equal stretches, jittered against periodic data."""
     count = min(count, size)
-    edges = np.arange(count + 1) * size // count
+    edges = np.arange(count + 1) * size // max(count, 1)
     jitter = np.random.default_rng(0).random(count)
     return edges[:-1] + (jitter * np.diff(edges)).astype(np.intp)
 

@@ -227,6 +227,57 @@ def test_panels_on_a_cluster_equal_those_in_memory(cluster):
         assert reports(partitioned(data)) == reports(data)
 
 
+def retyped(column, types):
+    """The data in as many parts, each with another type of labels."""
+    parts = [DATA.iloc[3000:4500][i :: len(types)] for i in range(len(types))]
+    parts = [
+        part.assign(label=convert(part[column])) for part, convert in zip(parts, types, strict=True)
+    ]
+    lazy = dd.from_map(lambda part: part, parts, meta=parts[0].iloc[:0], enforce_metadata=False)
+    return lazy, pd.concat(parts)
+
+
+def days(unit):
+    return lambda ids: pd.to_datetime(ids, unit="D").dt.as_unit(unit)
+
+
+@pytest.mark.parametrize(
+    "types",
+    [
+        [days("ns"), days("ms"), days("s")],
+        [lambda ids: ids, lambda ids: ids.mask(ids == ids.max(), 0.5), lambda ids: ids * 1.0],
+    ],
+)
+def test_a_label_is_the_same_whatever_its_type_in_each_partition(types):
+    def errors(data):
+        clustered = gl.logit("y ~ x", data).fit(**by("label", "wave"))
+        return [*gl.logit("y ~ x + (1 | label)", data).fit().bse, *clustered.bse]
+
+    close(*map(errors, retyped("unit", types)), 1e-4)
+
+
+@pytest.mark.parametrize("other", [lambda ids: ids, lambda ids: ids.astype(str) + " "])
+def test_labels_that_partitions_spell_in_different_ways_are_refused(other):
+    data, _ = retyped("cluster", [lambda ids: ids.astype(str), other])
+    for call in (
+        lambda: gl.logit("y ~ x", data).fit(**by("label")),
+        lambda: gl.logit("y ~ x", data, psu="label"),
+        lambda: gl.logit("y ~ x | label", data),
+        lambda: gl.RandomInterceptModel.from_formula("y ~ x", data, groups="label"),
+    ):
+        with pytest.raises(ValueError, match="differ only in"):
+            call()
+
+
+def test_errors_do_not_depend_on_the_partitions_when_many_rows_lie_on_a_bound():
+    data = DATA.iloc[:1500].assign(y=lambda d: d["y"].mask(d["g"] == "c", 1))
+    ours, expected = (
+        gl.BinomialModel.from_formula("y ~ x + g", rows, link="log").fit().bse
+        for rows in (dd.from_pandas(data, 3), data)
+    )
+    close(ours, expected, 1e-5)
+
+
 def test_a_comparison_of_links_equals_the_one_in_memory(cluster):
     def compared(data):
         return gl.compare_links(gl.logit("y ~ x + g", data), ["logit", "cauchit"])

@@ -24,7 +24,11 @@ def panel_of(dataset: Dataset, family: Family, used: Array) -> Panel:
     if sample.by_cell is sample:
         return Panel.of(dataset, family, used)
     if not family.is_concave:
-        sample.whole(f"The {family.links[0].name} link with absorbed effects")  # type: ignore[attr-defined]
+        raise ValueError(
+            f"On a Dask DataFrame, absorbed effects do not go with the {family.links[0].name} "
+            "link, which can have several maxima. Use the logit, probit or cloglog (in "
+            "compare_links, pass those as links=), or write the factors as C(...) terms."
+        )
     removed = regression_on_levels(dataset) if design.is_rotated else None
     piece = functools.partial(_piece, family, sample.by_cell.levels, used, design.basis, removed)
     return PartitionedPanel(**vars(piece(sample.by_cell)), rows=sample, piece=piece)

@@ -103,7 +103,7 @@ def _separated(dataset: Dataset, panel: Panel, start: Point, free: Array) -> tup
             assert summit.quadratic is not None
             if not free.size or summit.quadratic.least_share(free) > 1e-10:
                 break
-        dataset.require_in_memory("Separation beside absorbed effects, unlike that beside C(...),")
+        dataset.require_in_memory("Separation with absorbed effects, unlike that with C(...),")
         start, margins = summit.point, np.sign(sample.signs[0]) * panel.index(summit.point)
         has_one_result = (sample.successes[0] > 0) != (sample.failures[0] > 0)
         suspects = panel.used & has_one_result & (margins > -np.log(residual))
