@@ -15,6 +15,8 @@ from glmlinks.numerics.split import SplitMatrix
 
 #: A column is aliased when less than this share of its length is its own.
 ALIASING_TOLERANCE = 1e-11
+#: A row with more leverage than this is fitted exactly, but for round-off.
+FULL_LEVERAGE = 1 - 1e-7
 #: From so many parameters, it pays to spare products and decompositions of square matrices.
 _LARGE = 100
 

@@ -18,7 +18,7 @@ from glmlinks.fitting.family import Family
 from glmlinks.fitting.problem import Kernel, Problem
 from glmlinks.numerics import Array
 from glmlinks.numerics.absorption import Unsolved, rank
-from glmlinks.numerics.linalg import inverse_within
+from glmlinks.numerics.linalg import FULL_LEVERAGE, inverse_within
 from glmlinks.numerics.newton import Evaluation, Status
 from glmlinks.numerics.parallel import parallel_map, row_slices
 
@@ -182,7 +182,7 @@ class Tangent(Problem):
     def inflated(self, leverage: Array, power: float) -> Problem:
         """With each score divided by that `power` of one less its row's leverage."""
         # A row that its own effect fits exactly has no say in the coefficients.
-        factors = np.where(leverage < 1 - 1e-7, 1 - leverage, np.inf) ** -power
+        factors = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.inf) ** -power
         return self.over(replace(self.sample, sampling=weigh(self.sample.sampling, factors)))
 
 
