@@ -13,14 +13,12 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data.dataset import Dataset
+from glmlinks.data.label_keys import level_keys, paired
 from glmlinks.data.partitions import Partitioned, follow, refusal, task
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.moments import Reference
 from glmlinks.data.reading.table import Table
-from glmlinks.data.sample import (
-    Sample,
-    level_keys,
-)
+from glmlinks.data.sample import Sample
 
 _KEY = "key of the group"
 
@@ -146,7 +144,7 @@ class PartitionedTable:
             for values, missing, _ in map(Table(part).column, names):
                 labels = cols.categorical(values)
                 own = np.append(level_keys(labels), np.uint64(0))[labels.codes]
-                total = total * np.uint64(1_000_003) + own
+                total = paired(total, own)
                 known &= True if missing is None else ~missing
             # A row without a label belongs to no group, and may lie anywhere.
             return pd.Series(np.where(known, total >> np.uint64(12), np.nan), part.index)

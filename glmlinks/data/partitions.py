@@ -18,19 +18,12 @@ import numpy as np
 import pandas as pd
 
 from glmlinks.data.cells import cells_of
+from glmlinks.data.label_keys import level_keys
 from glmlinks.data.reading.columns import categorical, labels, sort_key
 from glmlinks.data.reading.moments import MeasuredTable, Moments, Reference
 from glmlinks.data.reading.records import Question, Records
 from glmlinks.data.reading.table import Table
-from glmlinks.data.sample import (
-    FEWEST_GROUPS,
-    RARE,
-    RandomRows,
-    Sample,
-    Totals,
-    level_keys,
-    subsample_size,
-)
+from glmlinks.data.sample import FEWEST_GROUPS, RARE, RandomRows, Sample, Totals, subsample_size
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import add
 

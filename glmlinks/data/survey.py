@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from glmlinks.data.label_keys import crossed
 from glmlinks.data.messages import listing
 from glmlinks.data.reading import columns as cols
 from glmlinks.data.reading.records import Records, replicate_key
 from glmlinks.data.reading.spelling import tidy
 from glmlinks.data.reading.table import Table
 from glmlinks.data.rows import read_rows
-from glmlinks.data.sample import Sample, crossed
+from glmlinks.data.sample import Sample
 from glmlinks.numerics import Array
 
 SURVEY_OPTIONS = ("strata", "psu", "fpc", "replicate_weights", "replicate_scale")

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from glmlinks.data.sample import Sample, level_keys, weigh
+from glmlinks.data.label_keys import level_keys
+from glmlinks.data.sample import Sample, weigh
 from glmlinks.fitting.absorbed.problem import Tangent
 from glmlinks.fitting.fit import Fit
 from glmlinks.fitting.problem import Kernel, Problem

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from glmlinks.data.sample import Sample, level_keys, weigh
+from glmlinks.data.label_keys import level_keys
+from glmlinks.data.sample import Sample, weigh
 from glmlinks.fitting.problem import Kernel, Problem
 from glmlinks.numerics import Array
 from glmlinks.numerics.jet import Jet
-from glmlinks.numerics.linalg import condition_number, gram
+from glmlinks.numerics.linalg import FULL_LEVERAGE, condition_number, gram
 
 
 def unit_products(
@@ -152,7 +153,7 @@ class Hat(NamedTuple):
     @property
     def has_full_leverage(self) -> Array:
         """Which rows alone determine some combination of the parameters."""
-        return self.shares.max(axis=1) > 1 - 1e-7
+        return self.shares.max(axis=1) > FULL_LEVERAGE
 
     def adjusted_scores(self, power: float) -> Array:
         """Each row's score, inflated by ``(I - W G) ** -power``."""
