@@ -274,7 +274,7 @@ def _inspect(matrix: Array) -> tuple[list[Cleaned], int | None, list[Array]]:
 
     def inspect(rows: slice) -> tuple[Array, bool, list[bool]]:
         block = matrix[rows]
-        return *checksums(block), [(block[:, j] == 1).all() for j in candidates]
+        return *checksums(block), [bool((block[:, j] == 1).all()) for j in candidates]
 
     sums, are_finite, are_ones = zip(*parallel_map(inspect, blocks_of(matrix)), strict=True)
     columns = [Cleaned(column) if all(are_finite) else cols.clean(column) for column in matrix.T]

@@ -59,7 +59,7 @@ def mend_rows(
         if 0 < len(first) <= _MOST_ROWS_TO_PROFILE:
             found = [
                 mended(Rows(rows.block.take(np.array([i])), rows.fixed, rows.gaps), k)
-                for k, i in np.argwhere(doubtful)[first]
+                for k, i in np.argwhere(doubtful)[first].tolist()
             ]
             table[doubtful] = np.array(found)[kinds.ravel()]
 

@@ -184,7 +184,7 @@ class Query:
         """Rows go by target, then term, then cell; and last by observation, if there are those."""
         cells, index = self.cells, self.cells[0][2]
         ranks = [self.targets.index(label.target) for label in labels]
-        order = np.argsort(ranks, kind="stable")
+        order = np.argsort(ranks, kind="stable").tolist()
         several = len(self.predictor.spec.outcomes) > 1
         reserved = {"outcome", "term", "contrast", *COLUMNS}
         frame = pd.DataFrame(

@@ -123,7 +123,7 @@ class Region:
         statistic = 0.0 if scale.tests_here else np.nan
         if scale.tests_here and value != 0:
             height = np.fmax.reduce([path.height_at_zero() for path in paths])
-            statistic = np.sign(value) * np.sqrt(np.maximum(-2 * height, 0))
+            statistic = float(np.sign(value) * np.sqrt(np.maximum(-2 * height, 0)))
         return [statistic, two_sided(statistic, self.delta.df), *scale.back(np.array(ends))]
 
     @functools.cached_property

@@ -227,9 +227,8 @@ def rank(levels: Levels, used: Array) -> int:
     # rows is such a set on its own.
     sets = levels.components(0, 1)[0]
     if count == 3:
-        empty = [
-            np.sum(np.bincount(levels.codes[j], minlength=levels.sizes[j]) == 0) for j in (0, 1)
-        ]
+        sizes = [np.bincount(levels.codes[j], minlength=levels.sizes[j]) for j in (0, 1)]
+        empty = [int(np.sum(own == 0)) for own in sizes]
         sets += max(levels.components(j, 2)[0] - empty[j] for j in (0, 1))
     return int(levels.size - sets)
 

@@ -69,7 +69,7 @@ class Cone:
     def _contains(self, points: Array) -> Array:
         """Which points are sums of generators. Each proof is reused for all points it fits."""
         if (inverse := self._inverse) is not None:
-            return np.min(points @ inverse, axis=1) >= -_TOLERANCE
+            return (points @ inverse).min(axis=1) >= -_TOLERANCE
         inside = np.zeros(len(points), dtype=bool)
         undecided = np.arange(len(points))
         while len(undecided):
@@ -104,7 +104,7 @@ def unit_rows(points: Array) -> Array:
 
 def distinct(points: Array) -> Array:
     """The position of one of each kind of unit row, by a projection that others will not share."""
-    probe = np.random.default_rng(0).normal(size=points.shape[1])
+    probe = np.random.default_rng(0).standard_normal(len(points.T))
     return np.unique(np.round(points @ probe, 13), return_index=True)[1]
 
 

@@ -276,7 +276,8 @@ class Integral:
 
     def coupling(self, scores: list[Array], weights: Array | None) -> Array:
         """The sum over groups of the variance of their `scores`, given their data."""
-        total, chances = 0.0, np.ones(self.log.shape) if weights is None else weights
+        total: Numeric = 0.0
+        chances = np.ones(self.log.shape) if weights is None else weights
         for outer, own, values in zip([self, *self.nest], self.nest, scores, strict=False):
             roots = np.sqrt(chances := outer.by_subgroup(chances, own))
             means = mean(own.shares, values.swapaxes(0, 1)) * roots
