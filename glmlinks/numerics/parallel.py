@@ -34,8 +34,7 @@ np.empty(31 * 2**20, dtype=np.uint8)
 
 def thread_count() -> int:
     """The threads we may use: the CPU affinity, capped by the usual variables."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     settings = (os.environ.get(name, "").split(",")[0] for name in _THREAD_VARIABLES)
     return min([cores, *(int(text) for text in settings if text.isdigit() and int(text))])
 

@@ -73,17 +73,11 @@ def test_sandwiches_of_statsmodels_count_frequency_weights():
     close(found, clustered.cov_params())
 
 
-def seeded(function):
-    """statsmodels 0.15 takes a seed, where earlier versions use NumPy's global one."""
-    np.random.seed(0)  # noqa: NPY002
-    return {"rng": 0} if "rng" in inspect.signature(function).parameters else {}
-
-
 def test_multiple_imputation_is_that_of_logit():
     holes = DATA[["y", "x", "z"]].assign(x=DATA["x"].mask(DATA.index % 7 == 0))
 
     def pooled(kind, **options):
-        imputed = mice.MICEData(holes, **seeded(mice.MICEData))
+        imputed = mice.MICEData(holes, rng=0)
         return mice.MICE("y ~ x + z", kind, imputed, **options).fit(2, 3)
 
     ours, theirs = pooled(gl.BinomialModel), pooled(sm.Logit, fit_kwds={"disp": 0})
@@ -111,7 +105,7 @@ def test_mediation_is_that_of_probit(by_formula, method):
                 1,
             )
         mediation = Mediation(*models, outcome_fit_kwargs={"disp": 0})
-        return mediation.fit(method, 8, **seeded(mediation.fit)).summary()
+        return mediation.fit(method, 8, rng=0).summary()
 
     close(effects(gl.BinomialModel, link="probit"), effects(sm.Probit), 1e-5, 1e-8)
 
