@@ -4,8 +4,6 @@ With p1 and p2 the chances of success, ``P(1, 1) = C(p1, p2)``. Each copula give
 four cells directly, because subtracting one cell from another would lose the small ones.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

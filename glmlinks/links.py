@@ -4,8 +4,6 @@ A link is a distribution function F: the probability of success at the index z i
 Every link here also works in statsmodels' ``GLM`` and ``GEE``.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import re

@@ -1,7 +1,5 @@
 """The results of a fit, in statsmodels' shape. Functions of the fit do the work."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A scikit-learn classifier. It needs the extra ``glmlinks[sklearn]``."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """Posteriors side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Predictive criteria: DIC, WAIC and leave-one-out cross-validation."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The posterior density, for many parameter vectors at once."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace

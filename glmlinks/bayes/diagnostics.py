@@ -1,7 +1,5 @@
 """R-hat and effective sample sizes, from arviz-stats, which is imported only when needed."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

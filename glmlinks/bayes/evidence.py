@@ -1,7 +1,5 @@
 """The marginal likelihood, by bridge sampling or by the Laplace-Metropolis approximation."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A posterior in the form that ArviZ reads, before and after its version 1."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

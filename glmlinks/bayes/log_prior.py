@@ -1,7 +1,5 @@
 """A prior for one model, with its defaults, as a normalised density of theta."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The modes of a posterior, from which its samplers start."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

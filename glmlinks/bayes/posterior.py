@@ -1,7 +1,5 @@
 """The draws of a posterior, and all that is reported from them."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Data sets drawn from a posterior."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

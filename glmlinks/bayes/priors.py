@@ -1,7 +1,5 @@
 """A prior as the user states it, before it meets a model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Mixtures of multivariate t distributions, fitted to a posterior."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

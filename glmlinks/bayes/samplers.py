@@ -1,7 +1,5 @@
 """Two exact samplers: independence Metropolis where a mixture fits, and else Hamiltonian."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

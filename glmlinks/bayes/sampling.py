@@ -1,7 +1,5 @@
 """Choosing a sampler, and running it until its draws are good."""
 
-from __future__ import annotations
-
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Whether the prior drives a posterior, by power scaling (Kallioinen and others, 2024)."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

@@ -1,7 +1,5 @@
 """Information criteria and the likelihood-ratio test, for fits to the same data."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Does the link matter? The same model under several links, side by side."""
 
-from __future__ import annotations
-
 import functools
 import warnings
 from collections.abc import Mapping, Sequence

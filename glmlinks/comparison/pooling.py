@@ -1,7 +1,5 @@
 """Rubin's rules for fits to multiply imputed data, and for their tables of effects."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The shape of a parametric link, by profile likelihood."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace

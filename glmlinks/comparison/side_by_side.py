@@ -1,13 +1,11 @@
 """Several fits, posteriors or tables of estimates in one table for a paper."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +18,6 @@ from glmlinks.inference.summary import Section, Summary, row_format
 from glmlinks.inference.uncertainty import COLUMNS
 from glmlinks.results import Results
 
-Item = TypeVar("Item")
 #: A row's heading and label, by which the rows of different items line up.
 _Key = tuple[str, str]
 #: Facts that are shown only if they are not this in every column.
@@ -208,7 +205,7 @@ def _lined_up(columns: list[_Column]) -> list[_Column]:
     ]
 
 
-def _in_one_order(lists: Iterable[Iterable[Item]]) -> list[Item]:
+def _in_one_order[Item](lists: Iterable[Iterable[Item]]) -> list[Item]:
     """All items. A new one goes before the next of its list that has a place already."""
     merged: list[Item] = []
     for items in lists:

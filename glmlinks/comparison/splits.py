@@ -1,7 +1,5 @@
 """Repeated train and test splits, which all links share."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Absorbed factors: how they are named and read, and which of their levels say nothing."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Rows in pieces, summed by cell: each combination of absorbed levels that occurs."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Aliased columns, and coordinates in which a fit is accurate at any scale of the data."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

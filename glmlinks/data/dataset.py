@@ -1,13 +1,11 @@
 """A specification together with the rows that it was learned from."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +24,6 @@ from glmlinks.data.specification import Specification, keep_columns
 from glmlinks.numerics import Array
 from glmlinks.numerics.hashing import row_keys
 
-T = TypeVar("T")
 #: Calls that make the span of a term depend on the rows.
 _LEARNED = re.compile(r"\b(bs|ns|rcs|cr|cc|\w*(mean|median|quantile|percentile))\(")
 
@@ -203,7 +200,7 @@ class Dataset:
         return replace(self, spec=spec, rows=sample)
 
 
-def per_dataset(function: Callable[..., T]) -> Callable[..., T]:
+def per_dataset[T](function: Callable[..., T]) -> Callable[..., T]:
     """Compute ``function(dataset, *args)`` once for each dataset and its hashable `args`."""
 
     @functools.wraps(function)

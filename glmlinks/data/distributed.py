@@ -1,7 +1,5 @@
 """A Dask DataFrame as a table, and the dataset that is learned from it."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence

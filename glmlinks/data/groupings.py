@@ -1,7 +1,5 @@
 """Columns whose values put the rows into groups, for absorbed or random effects."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 

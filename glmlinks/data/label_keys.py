@@ -1,7 +1,5 @@
 """Keys of labels and of their combinations, which are the same in any piece of the data."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

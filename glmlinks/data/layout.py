@@ -1,7 +1,5 @@
 """The data that a model takes, and the check of a formula's outcomes against that."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import Any
 

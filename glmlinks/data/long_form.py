@@ -1,7 +1,5 @@
 """Long data, with a row for each unit and outcome, turned into a row for each unit."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

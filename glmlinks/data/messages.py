@@ -1,7 +1,5 @@
 """Wording shared by error messages and warnings."""
 
-from __future__ import annotations
-
 import difflib
 import numbers
 import os

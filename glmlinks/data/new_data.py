@@ -1,7 +1,5 @@
 """Other rows than the fit's, read as the fit's were: for predictions and held-out checks."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """How the outcomes of a model show in its data."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar

@@ -5,8 +5,6 @@ needs memory for a few partitions only. What comes back is small: sums, levels, 
 a subsample. Each pass also brings back `Moments`, which show whether it read the same data.
 """
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """From a model's arguments to its dataset."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """Random effects as data: each grouping with its columns, and whether the groupings nest."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterable, Sequence

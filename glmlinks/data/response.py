@@ -1,7 +1,5 @@
 """Response coding: which level is the success, and how counts are given."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """From a table to the records that some expressions need: for a fit and for new data alike."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

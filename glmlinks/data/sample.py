@@ -1,7 +1,5 @@
 """The arrays of a fit, and the one pass over them in blocks of whole units."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """The two ways in: formulas with a table, and arrays. Both come down to a `Source`."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -159,7 +157,7 @@ def _response(source: str, scope: Scope) -> tuple[str, tuple[Expression, ...]]:
         return source if expression.code else expression.variables[0], (expression,)
     try:
         counts = ast.parse(source, mode="eval").body.args  # type: ignore[attr-defined]
-    except (SyntaxError, AttributeError):
+    except SyntaxError, AttributeError:
         counts = []
     if len(counts) != 2:
         raise ValueError(f"{source} must have the form cbind(successes, failures).")

@@ -1,7 +1,5 @@
 """What was learned from the data of a fit: all that is needed to read other data the same way."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field

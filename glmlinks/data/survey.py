@@ -1,7 +1,5 @@
 """A survey's design. It is read from all rows, so that those of a fit can be a domain of it."""
 
-from __future__ import annotations
-
 import functools
 import numbers
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Public data sets for the examples. They keep their own licences: see `describe`."""
 
-from __future__ import annotations
-
 import tomllib
 from importlib import resources
 from typing import Any

@@ -1,7 +1,5 @@
 """A fit's predictions beside the outcomes, and the residuals, tests and plots made of those."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace

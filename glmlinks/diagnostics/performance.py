@@ -1,7 +1,5 @@
 """How well a fit or a posterior predicts."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from glmlinks.diagnostics import goodness

@@ -1,7 +1,5 @@
 """Pseudo-R-squared measures. All count individuals, so that the layout of the data is no matter."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Performance on new data, estimated by repeating the whole fit in bootstrap samples."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

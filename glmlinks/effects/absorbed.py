@@ -1,7 +1,5 @@
 """Absorbed effects in predictions: their values, their errors, and the bias that those cause."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Callable

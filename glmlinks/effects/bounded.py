@@ -1,7 +1,5 @@
 """Predictions under the log and identity links, whose formula can leave [0, 1]."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

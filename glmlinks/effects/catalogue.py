@@ -1,7 +1,5 @@
 """Which variables a model has, so that each column and each jump has a row in its effects."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re

@@ -1,7 +1,5 @@
 """Risks at some values against those at others: differences, ratios and odds ratios."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The plot of predictions against each variable, with the data behind them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any

@@ -4,8 +4,6 @@ Those hold the values at which a test does not reject that the probability is p.
 that is linear in a transform of the variable, that is Fieller's theorem.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 

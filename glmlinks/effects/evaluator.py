@@ -1,7 +1,5 @@
 """From rows and parameters to indices, with their derivatives in both."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any, NamedTuple
 

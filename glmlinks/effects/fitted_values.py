@@ -1,7 +1,5 @@
 """What a fit predicts: its predictor, its probabilities beside the outcomes, and new outcomes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import replace

@@ -1,10 +1,8 @@
 """Where the terms of a model jump as one variable rises."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,7 +24,7 @@ _OPAQUE_GRID = 1000
 
 #: A table of crossings has a row for each jump. "low" and "high" are the ends of an interval
 #: that holds it, and "below" and "above" are the closest points found on its two sides.
-Crossings: TypeAlias = pd.DataFrame
+type Crossings = pd.DataFrame
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,5 @@
 """Marginal effects row by row: slopes, changes between levels, and jumps."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

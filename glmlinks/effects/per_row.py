@@ -1,7 +1,5 @@
 """Settings with a value for each row: a Series, or a function of what was observed."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections import ChainMap

@@ -1,7 +1,5 @@
 """Probabilities without errors, row by row, as ``predict`` gives them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

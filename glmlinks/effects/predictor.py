@@ -1,7 +1,5 @@
 """From indices to the probabilities that users ask for, with their limits."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence

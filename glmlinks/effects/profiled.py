@@ -1,7 +1,5 @@
 """Likelihood-ratio limits for the rows of a report, where the delta method fails."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

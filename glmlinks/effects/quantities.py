@@ -1,7 +1,5 @@
 """Quantities such as risks, row by row and on average."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """From the arguments of a report to its cells, and from their numbers to its table."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Predictions, marginal effects and contrasts, for fits and posteriors alike."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any

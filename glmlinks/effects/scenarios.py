@@ -1,7 +1,5 @@
 """Rows at which to predict: observed ones with some variables changed, or one typical row."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections import ChainMap

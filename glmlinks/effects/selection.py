@@ -1,7 +1,5 @@
 """Averages in a selection model whose second equation is not known in every row."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Estimated intercepts of groups, as predictions add them to an index."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

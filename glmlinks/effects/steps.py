@@ -4,8 +4,6 @@ A *score* is a number of many values, such as ``np.floor(age)`` or ``date.dt.yea
 a category, a comparison or a number of few values, such as ``np.sign(x)``.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -204,7 +202,7 @@ def _column(expression: Expression, probe: Mapping[str, Column]) -> Column | Non
 def _numbers(expression: Expression, columns: Mapping[str, Column]) -> Array | None:
     try:
         return np.asarray(expression.evaluate(columns), dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
 
 

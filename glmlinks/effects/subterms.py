@@ -1,7 +1,5 @@
 """Pieces of a term's code, such as ``date.dt.year``, that can be read and set like columns."""
 
-from __future__ import annotations
-
 import ast
 import copy
 import functools

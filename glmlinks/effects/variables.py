@@ -1,7 +1,5 @@
 """The variables of a model as users think of them, however many columns each takes."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator

@@ -4,8 +4,6 @@ Under the log and identity links that is a linear constraint for each row. Each 
 quadratic program on the few rows that it would otherwise violate, found by passes over all.
 """
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 

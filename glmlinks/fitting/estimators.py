@@ -1,7 +1,5 @@
 """The estimators: maximum likelihood, least squares, and the penalised ones."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a model states: its probabilities in a few indices and scalars, and what it observes."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple

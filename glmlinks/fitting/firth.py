@@ -5,8 +5,6 @@ With w the information in a row's index and q that index's variance, the adjustm
 reduction it is w times the slope of the log density. Under the logit these are the same.
 """
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """A fit, and what every estimator that makes one shares."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The estimated effects of absorbed factors."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

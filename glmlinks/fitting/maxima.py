@@ -7,8 +7,6 @@ starts from places that differ in kind: the fit without the far rows, points tha
 those rows, jumps from the maxima found so far, and a grid of the scalar.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace

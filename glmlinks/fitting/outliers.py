@@ -1,7 +1,5 @@
 """Rows whose predictors lie far from all the others, as miscoded and very skewed ones do."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, replace
 

@@ -4,8 +4,6 @@ There are three scales. Users see the *reported* parameters. The *unbounded* one
 mapped to the real line. All fitting is in *theta*, where the coefficients are well scaled too.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

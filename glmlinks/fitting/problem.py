@@ -1,7 +1,5 @@
 """The log-likelihood of any family over any dataset, with its derivatives."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Sequence

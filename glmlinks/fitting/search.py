@@ -1,7 +1,5 @@
 """One climb over a model's parameters, some of which may end on the boundary of their range."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 

@@ -6,8 +6,6 @@ the signed rows sum to zero. A short logit fit usually yields such weights; when
 linear program decides.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Units in which a penalty or a prior means the same in any data, and under any link."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

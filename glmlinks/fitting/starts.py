@@ -1,7 +1,5 @@
 """Where a search begins."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

@@ -6,8 +6,6 @@ ratio, the first stage's sigma and the reduced form's correlation. The data dete
 well, and they may spend what the ratio leaves of the critical value (Stock and Wright, 2000).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How well probabilities match the observed shares: in the large, in slope, and along a curve."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

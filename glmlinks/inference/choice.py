@@ -1,7 +1,5 @@
 """From the arguments of ``fit`` to a covariance."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Observed outcomes against predicted probabilities: tables, bins and residuals."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Errors that allow for any dependence within clusters: Stata's, and the jackknife."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Mapping

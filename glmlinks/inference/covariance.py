@@ -1,7 +1,5 @@
 """Covariances of the estimates: what each one offers, the model-based one, and the sandwich."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """The table that effects, contrasts and predictions share."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace

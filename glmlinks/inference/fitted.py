@@ -1,11 +1,9 @@
 """A fit with its covariance: what every test, table and effect is a function of."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy import linalg, special
@@ -25,14 +23,13 @@ from glmlinks.numerics.linalg import inverse_root, product, square_root
 from glmlinks.numerics.newton import Status
 from glmlinks.numerics.parallel import serial_blas
 
-Value = TypeVar("Value")
 BLIND_NOTE = (
     "An error is NaN where it rests on one cluster or row, or on rows that are fitted perfectly: "
     "neither residuals nor replicates show any of their variance."
 )
 
 
-def remembered(
+def remembered[Value](
     key: str, store: str = "record"
 ) -> Callable[[Callable[[Any], Value]], Callable[[Any], Value]]:
     """Compute a function of an object once, and keep it under `key` in the object's `store`.

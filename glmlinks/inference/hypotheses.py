@@ -1,7 +1,5 @@
 """The result of a chi-square or F test."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Leverage and Cook's distance."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """How much each cluster matters: its leverage, and the step that leaving it out would cause."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The joint distribution of a table's rows, and what is computed from it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """What the rows of a table are, so that tables can be filtered and set side by side."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Normal theory fails at an infinite or boundary estimate, under Firth's penalty, 
 maximum.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a summary says of fixed effects, whether they are absorbed or written as dummies."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from glmlinks.fitting.fit import Fit

@@ -1,7 +1,5 @@
 """Figures. This module is imported only to draw, so that matplotlib is too."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Fits under linear restrictions, and the profile likelihood that they trace."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Exponentiated coefficients: odds, risk and hazard ratios."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A fit repeated on other columns, and the tests of its specification that this gives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """A fit repeated under other weights, as the bootstrap and a survey's replicates need it."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import replace

@@ -5,8 +5,6 @@ probability as known to be zero. The likelihood still allows a third. The limits
 and the greatest value of a function over all parameters whose likelihood is near the maximum.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Errors from refits: under a survey's replicate weights, and in bootstrap samples."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """ROC curves, with the errors of their areas and of the difference of two."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

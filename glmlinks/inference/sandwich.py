@@ -1,7 +1,5 @@
 """The pieces of a sandwich: products of scores, leverage, and the directions that it cannot see."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Summaries: one description of a table, rendered as text, HTML, LaTeX or CSV."""
 
-from __future__ import annotations
-
 import csv
 import functools
 import html

@@ -1,7 +1,5 @@
 """Errors for a sample of PSUs within strata, by linearisation (Binder, 1983)."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping
 from dataclasses import replace

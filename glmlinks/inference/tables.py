@@ -1,7 +1,5 @@
 """The summary of a fit."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """Wald, likelihood-ratio and score tests of linear hypotheses."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """From a function of the parameters to its estimate, error and interval."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, Self

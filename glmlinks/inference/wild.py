@@ -1,7 +1,5 @@
 """The wild cluster score bootstrap of Kline and Santos (2012), with the null imposed."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,10 +1,8 @@
 """What all models share: how they are built from their arguments, and fitted."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,13 +28,12 @@ from glmlinks.models.likelihood import LikelihoodModel
 from glmlinks.results import Results
 from glmlinks.storage.codec import Storable
 
-ResultsType = TypeVar("ResultsType", bound=Results)
 #: Keywords that statsmodels users type by habit, and that change nothing here.
 _HABITS = "disp method full_output skip_hessian warn_convergence gtol xtol ftol"
 _FIT_KEYWORDS = "start_params cov_type cov_kwds information scale maxiter tol use_t bias_correction"
 
 
-class Model(Storable, LikelihoodModel, Generic[ResultsType]):
+class Model[ResultsType: Results](Storable, LikelihoodModel):
     """The base of all models.
 
     A subclass prepares its `Dataset`, chooses its `Family`, and passes both here with its own

@@ -1,7 +1,5 @@
 """Counts that vary more than a binomial's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """Binary and binomial regression with any link."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 from glmlinks.data.formula.text import has_random_terms

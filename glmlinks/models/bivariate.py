@@ -1,7 +1,5 @@
 """Two correlated binary outcomes: joint, recursive, with selection, or seen only as a product."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """The conditional logit, for matched sets and for panels with fixed effects."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """The separation check, for users who want it before or without a fit."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Regression for shares, by Papke and Wooldridge's quasi-likelihood."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 from glmlinks.data.layout import Layout

@@ -1,7 +1,5 @@
 """Binary regression whose latent error has a scale that varies."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self

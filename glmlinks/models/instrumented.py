@@ -1,7 +1,5 @@
 """The likelihood of a probit with continuous endogenous regressors, and its reduced form."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator

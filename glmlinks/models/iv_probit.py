@@ -1,7 +1,5 @@
 """The probit with instrumental variables."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import replace

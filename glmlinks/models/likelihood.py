@@ -1,7 +1,5 @@
 """A problem in the shape of statsmodels' likelihood models, which its tools rely on."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

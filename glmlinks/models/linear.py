@@ -1,7 +1,5 @@
 """The linear probability model."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Data that count only by comparison within groups, as a conditional likelihood reads them."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The multivariate probit, by simulated maximum likelihood."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from typing import Any, Self

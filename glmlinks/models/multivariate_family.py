@@ -1,7 +1,5 @@
 """The probabilities of the multivariate probit, and how they are fitted and predicted."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Regression with a normal intercept that the rows of a group, or a row's outcomes, share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Self
 

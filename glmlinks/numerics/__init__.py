@@ -1,9 +1,9 @@
 """Numerical building blocks that know no statistical model."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 #: An array, or a number that broadcasts against one.
-Numeric: TypeAlias = Any
+type Numeric = Any

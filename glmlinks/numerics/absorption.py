@@ -4,8 +4,6 @@ The first factor's block of D'WD is diagonal, so it is eliminated exactly. What 
 other factors is solved directly if they have few levels, and else by conjugate gradients.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from typing import Any, NamedTuple

@@ -7,8 +7,6 @@ function in u is ``g(Q) / (2 pi cosh u)``, where ``Q = a^2 (1 + e^2u) + b^2 (1 +
 Where that is not enough, the derivative is integrated from rho = -1, so that nothing cancels.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 

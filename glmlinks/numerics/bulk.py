@@ -1,7 +1,5 @@
 """Where most of a column's values lie, whatever its tails or miscoded values do."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

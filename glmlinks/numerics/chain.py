@@ -1,7 +1,5 @@
 """The last link of the chain rule: from linear indices back to the parameters."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Which linear functions run off to infinity along a cone of directions."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 

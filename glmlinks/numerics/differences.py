@@ -1,7 +1,5 @@
 """Derivatives of functions that are given only as code."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

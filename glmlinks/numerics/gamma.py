@@ -1,7 +1,5 @@
 """Rising factorials over powers, which stay accurate as the base grows without bound."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

@@ -1,7 +1,5 @@
 """Normal orthant probabilities by the GHK simulator, with their derivatives."""
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Finding rows that repeat, by 64-bit keys."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -5,8 +5,6 @@ z. If the group's rows all succeed or all fail, G is a step, and for a wide shif
 follows it. Such a group is integrated by parts: G' is a bump, as are all derivatives of G.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Arrays that carry their first and second derivatives through the chain rule."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Mapping, Sequence

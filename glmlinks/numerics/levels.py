@@ -3,8 +3,6 @@
 D stands for those dummies. Values for all levels are stacked in one array, factor after factor.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Linear algebra that does not depend on the scale of the columns."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

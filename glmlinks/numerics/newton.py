@@ -1,7 +1,5 @@
 """A safeguarded Newton method for smooth functions that need not be concave."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,20 +1,15 @@
 """Map-reduce on threads, with results that do not depend on the number of threads."""
 
-from __future__ import annotations
-
 import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ContextDecorator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -110,7 +105,9 @@ def current_computation() -> object:
     return _this_thread.computations[-1] if _this_thread.computations else object()
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def parallel_map[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
     """Yield ``function(item)`` in order. Calls nested inside one run on their own thread.
 
     Floating-point warnings are off inside `function`: callers judge NaN and inf themselves.

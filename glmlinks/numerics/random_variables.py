@@ -1,7 +1,5 @@
 """SciPy's random variables, such as ``stats.Normal()``, with the methods of a frozen one."""
 
-from __future__ import annotations
-
 import functools
 import pickle
 import re

@@ -1,7 +1,5 @@
 """Bounded parameters, and the unbounded scales on which they are estimated."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Cubic splines that are linear beyond their outer knots."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

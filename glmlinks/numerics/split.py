@@ -1,7 +1,5 @@
 """A matrix whose columns of mostly zeros, such as the dummies of a large factor, are sparse."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass

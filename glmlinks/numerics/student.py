@@ -3,8 +3,6 @@
 Throughout, ``df = inf`` is the normal distribution.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -6,8 +6,6 @@ normaliser, each trial's chance and, as a sum of squares, the covariance. So lon
 odds lose no digits.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from glmlinks.numerics import Array

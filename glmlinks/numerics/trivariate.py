@@ -5,8 +5,6 @@ bivariate density times a conditional chance. So the probability is one integral
 correlations from zero, to 1e-15 absolute, and all derivatives have closed forms.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -4,8 +4,6 @@ A pickle of ours names one function, ``glmlinks.restore``, and holds only built-
 and fields appear under the names of `storage.names`, so they can move and be renamed.
 """
 
-from __future__ import annotations
-
 import copy
 import importlib
 import types

@@ -1,7 +1,5 @@
 """Writing results and posteriors to files, with or without their rows."""
 
-from __future__ import annotations
-
 import copy
 import os
 import pickle

@@ -1,7 +1,5 @@
 """A fit and its covariance as plain values. The keys here are the file format, and never change."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Pickles around the plain values: a file's outer one, and those of the user's own objects."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import pickle

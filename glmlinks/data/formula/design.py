@@ -1,7 +1,5 @@
 """Design matrices: patsy chooses the columns and their names, and NumPy fills them."""
 
-from __future__ import annotations
-
 import functools
 import math
 import os

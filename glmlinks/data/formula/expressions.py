@@ -1,7 +1,5 @@
 """Python expressions in formulas, reduced to row-wise functions of named columns."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import re

@@ -1,7 +1,5 @@
 """Factors: expressions that are known to give so many numbers, or one of so many levels."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

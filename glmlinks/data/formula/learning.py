@@ -1,7 +1,5 @@
 """What an expression learns from the rows of a fit: means, knots, and whether it is row-wise."""
 
-from __future__ import annotations
-
 import ast
 import functools
 from collections.abc import Sequence

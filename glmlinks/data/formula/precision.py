@@ -5,8 +5,6 @@ lose their digits. Whatever decides between values sees them as they were given,
 widened, the float32 0.3 is above 0.3, and long integers are equal to their neighbours.
 """
 
-from __future__ import annotations
-
 import ast
 import enum
 import functools

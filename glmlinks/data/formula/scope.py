@@ -1,7 +1,5 @@
 """The names in a formula: which are columns, and what is kept of the caller's own objects."""
 
-from __future__ import annotations
-
 import ast
 import builtins
 import copy

@@ -1,7 +1,5 @@
 """The syntax trees of expressions, in which a column is written ``Q('name')``."""
 
-from __future__ import annotations
-
 import ast
 import zlib
 from collections.abc import Callable, Mapping

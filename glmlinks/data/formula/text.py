@@ -1,7 +1,5 @@
 """The text of formulas: R's spellings, ``.``, and the split into outcomes and terms."""
 
-from __future__ import annotations
-
 import ast
 import keyword
 import re

@@ -4,8 +4,6 @@ A learner returns the text of a plain row-wise expression, with ``_`` for its ar
 results hold that text, so the names in `FUNCTIONS` and their meanings must stay.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Sequence

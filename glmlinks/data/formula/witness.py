@@ -3,8 +3,6 @@
 A function may read any variable, attribute or file, so it cannot be copied. It can be asked again.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Arrays that the user may change later: small ones are copied, and large ones are watched."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Columns of any dtype, as plain arrays or Categoricals."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Conditions such as ``subset="age > 40"``, in the language of pandas' ``query``."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import operator

@@ -1,7 +1,5 @@
 """Tables and columns of other libraries as pandas objects, with nothing lost on the way."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -4,8 +4,6 @@ They depend neither on the order of the rows nor on where partitions end, since 
 both from one pass to the next.
 """
 
-from __future__ import annotations
-
 import zlib
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The rows that a model uses: selected, complete, and aligned with their options."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

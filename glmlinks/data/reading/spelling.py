@@ -1,7 +1,5 @@
 """Levels as people type them: stray spaces, letter case, top codes and numbers as text."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """The user's data, whose columns are found by name and aligned with row-wise options."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

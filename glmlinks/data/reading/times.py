@@ -1,7 +1,5 @@
 """Time zones by name, whichever library made them."""
 
-from __future__ import annotations
-
 import datetime
 import re
 import zoneinfo
@@ -18,7 +16,7 @@ def plain_zone(zone: datetime.tzinfo | None) -> Any:
     name = re.sub(r"^tzfile\('(?:.*zoneinfo/)?(.*)'\)$", r"\1", str(zone))
     try:
         return zoneinfo.ZoneInfo(name).key
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return zone
 
 

@@ -1,7 +1,5 @@
 """Newton's method on the coefficients and all fixed effects at once."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Maximum likelihood with absorbed effects, and the correction of its bias."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The log-likelihood in the coefficients and all fixed effects, and its quadratic approximation."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """A panel whose rows are held by Dask. Each block of them is an ordinary panel."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """The likelihood of the coefficients, with the absorbed effects at their best for each value."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, field, replace
 from typing import Any

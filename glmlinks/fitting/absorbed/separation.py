@@ -6,8 +6,6 @@ suspects. A separating direction is zero on all other rows, which leaves few eno
 linear program.
 """
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass
 from typing import Any, NamedTuple

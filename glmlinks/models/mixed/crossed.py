@@ -6,8 +6,6 @@ approximation is good. With w their standard normal variables and F the log of t
 log-likelihood is F at its mode, less half the log-determinant of H, its negated Hessian in w.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator

@@ -4,8 +4,6 @@ Each starts as normal, with the right mean and covariance. Metropolis steps then
 that a small group's posterior has.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from glmlinks.data.sample import Sample, weigh

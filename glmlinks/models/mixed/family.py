@@ -1,7 +1,5 @@
 """The probabilities of a model with normal random effects."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

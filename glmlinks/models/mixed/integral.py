@@ -5,8 +5,6 @@ group has its own. Given those of a group, its subgroups are independent, so one
 the next. The points of each add a first axis to arrays; rows or groups run along the last.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Sequence

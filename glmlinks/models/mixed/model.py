@@ -1,7 +1,5 @@
 """Multilevel regression, by lme4's formulas."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any, Self

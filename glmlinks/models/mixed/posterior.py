@@ -1,7 +1,5 @@
 """The random effects given the data: their means, their errors, and how theta moves them."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Predictions with random effects: averaged over them, or given their predicted values."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence

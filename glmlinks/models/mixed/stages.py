@@ -1,7 +1,5 @@
 """A fit in stages: roughly, then with as many points as its log-likelihood needs."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import replace
 from typing import Any

@@ -5,8 +5,6 @@ factor for orthonormal columns: in those a singular covariance is an ordinary po
 predictor's scale or origin matters.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator
