@@ -8,6 +8,7 @@ import numpy as np
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import stats
+lazy from arviz_stats.base import array_stats
 
 import glmlinks as gl
 from benchmarks import multilevel, programs
@@ -22,7 +23,6 @@ from benchmarks.common import (
     seconds,
     timed,
 )
-from glmlinks.bayes.diagnostics import arviz
 
 SWISS = "participation ~ income + age + education + youngkids + oldkids + foreign + I(age**2)"
 PAPER = gl.bayes.Prior(coef=stats.norm(0, 50**0.5), precision=stats.gamma(0.05, scale=20))
@@ -157,7 +157,7 @@ def random_intercept():
 
 def per_thousand(took, draws):
     """Seconds for 1,000 effective draws of the slowest parameter, and the posterior means."""
-    least = arviz().ess(np.moveaxis(draws, 2, 0)).min()
+    least = array_stats.ess(np.moveaxis(draws, 2, 0)).min()
     return 1000 * took / least, draws.mean(axis=(0, 1))
 
 

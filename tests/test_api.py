@@ -3,6 +3,8 @@
 import graphlib
 import inspect
 import re
+import subprocess
+import sys
 
 import grimp
 import pytest
@@ -49,3 +51,14 @@ def test_there_is_no_ring_of_imports():
     graph = grimp.build_graph("glmlinks", cache_dir=None)  # with those for typing and lazy ones
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     assert set(graphlib.TopologicalSorter(imports).static_order()) == graph.modules
+
+
+def test_a_fit_loads_neither_plots_nor_optional_packages():
+    code = """
+import sys
+import glmlinks as gl
+
+str(gl.logit("type ~ .", gl.datasets.load("pima")).fit().summary())
+assert not {"arviz", "arviz_stats", "dask", "matplotlib", "sklearn"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special
+lazy from arviz_stats.base import array_stats
 
-from glmlinks.bayes import diagnostics
 from glmlinks.bayes.density import Density
 from glmlinks.data.sample import Sample, weigh
 from glmlinks.inference.summary import Section, Summarized, Summary
@@ -236,7 +236,7 @@ def loo(density: Density, thetas: Array, evidence: Callable[[Density], float]) -
         # A unit that hardly varies, or whose tail is all ties, keeps its raw weights.
         weights, shapes = special.log_softmax(-rows, axis=1), np.zeros(len(rows))
         if len(varying := np.flatnonzero(np.ptp(rows, axis=1) > 0.1)):
-            smoothed, found = diagnostics.arviz().psislw(rows[varying])
+            smoothed, found = array_stats.psislw(rows[varying])
             is_smooth = np.isfinite(smoothed).all(axis=1)
             weights[varying[is_smooth]] = smoothed[is_smooth]
             shapes[varying] = np.where(is_smooth, found, np.inf)

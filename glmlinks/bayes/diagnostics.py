@@ -1,32 +1,24 @@
-"""R-hat and effective sample sizes, from arviz-stats, which is imported only when needed."""
-
-from typing import Any
+"""R-hat and effective sample sizes, from arviz-stats, whose last two axes are chains and draws."""
 
 import numpy as np
+lazy from arviz_stats.base import array_stats
 
 from glmlinks.numerics import Array
 
 MAX_R_HAT, MIN_BULK_ESS, MIN_TAIL_ESS = 1.01, 1000, 400
 
 
-def arviz() -> Any:
-    """Its functions for arrays whose last two axes are chains and draws."""
-    from arviz_stats.base import array_stats
-
-    return array_stats
-
-
 @np.errstate(all="ignore")
 def convergence(draws: Array) -> Array:
     """Bulk ESS, tail ESS and rank-normalised R-hat, for draws by chain, draw and parameter."""
     values = np.ascontiguousarray(draws.transpose(2, 0, 1))
-    r_hat = arviz().rhat(
+    r_hat = array_stats.rhat(
         values
         if len(draws) > 1
         else values[:, :, : draws.shape[1] // 2 * 2].reshape(len(values), 2, -1)
     )
     return np.column_stack(
-        [arviz().ess(values), arviz().ess(values, method="tail", prob=(0.05, 0.95)), r_hat]
+        [array_stats.ess(values), array_stats.ess(values, method="tail", prob=(0.05, 0.95)), r_hat]
     )
 
 
@@ -48,4 +40,4 @@ def failure_note(measures: Array) -> str:
 
 def mean_error(values: Array) -> Array:
     """The Monte Carlo error of the mean over the last two axes."""
-    return arviz().mcse(values)
+    return array_stats.mcse(values)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+lazy import arviz
 
 from glmlinks.bayes.density import Density
 from glmlinks.bayes.predictive import Replicates
@@ -74,7 +75,6 @@ def to_arviz(groups: dict[str, Any], dims: dict[str, list[str]], draws: Array) -
     posterior would shorten the tails that it smooths, and give false alarms of Pareto's k. So the
     whole chains are in groups of their own, whose names start with ``full_``.
     """
-    import arviz
 
     def build(own: dict[str, Any], **options: Any) -> Any:
         is_old = arviz.__version__.startswith("0.")

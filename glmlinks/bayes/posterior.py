@@ -40,6 +40,7 @@ from glmlinks.models.mixed.predictions import MixedPredictor
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
 from glmlinks.storage.files import Saved
+lazy from glmlinks.bayes import figures
 
 _REPORT_DRAWS = 4000
 
@@ -257,8 +258,6 @@ class Posterior(Reports, Performance, Saved, stored_as="posterior"):
         ax : list of matplotlib Axes, optional
             Two for each outcome.
         """
-        from glmlinks.bayes import figures
-
         replicates = self._replicates(self._some(draws, self._flat), seed)
         return figures.predictive_check(self.inference.fit, replicates, by, ax)
 
@@ -327,8 +326,6 @@ class Posterior(Reports, Performance, Saved, stored_as="posterior"):
 
     def plot(self, params: str | Sequence[str] | None = None) -> Any:
         """Draw each chain's density and trace, for `params` or the first 12; return the figure."""
-        from glmlinks.bayes import figures
-
         known = self.model.param_names
         names = (
             known[:12] if params is None else [params] if isinstance(params, str) else list(params)

@@ -4,6 +4,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
+lazy from arviz_stats.base import array_stats
 
 from glmlinks.bayes import diagnostics
 from glmlinks.bayes.density import Density
@@ -151,7 +152,7 @@ def _run_without_sticking(sampler: Independence, chains: int, count: int) -> Dra
     """Draws from a mixture that has proved to cover the posterior; None if none does."""
     for least in (0.2, 0.1, _LEAST_CHAIN_EFFICIENCY):
         found = sampler.run(chains, count)
-        sizes = diagnostics.arviz().ess(found.thetas.transpose(2, 0, 1), method="mean")
+        sizes = array_stats.ess(found.thetas.transpose(2, 0, 1), method="mean")
         if sizes.min() >= least * found.loglikes.size or found.loglikes.size < 400:
             return found
         sampler.restart()

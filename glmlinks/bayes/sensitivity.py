@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
+lazy from arviz_stats.base import array_stats
 
-from glmlinks.bayes import diagnostics
 from glmlinks.bayes.criteria import spread_out
 from glmlinks.data.messages import listing
 from glmlinks.fitting.parameters import Parameters
@@ -26,8 +26,8 @@ def table(parameters: Parameters, thetas: Array, loglikes: Array, densities: Arr
     values, found = np.ascontiguousarray(parameters.reported(thetas).T)[:, None], {}
     for name, logs in (("prior", prior), ("likelihood", loglikes)):
         weights = (np.exp((power - 1) * (logs - logs.mean())) for power in _POWERS)
-        weights = (np.broadcast_to(own / own.sum(), values.shape) for own in weights)
-        found[name] = diagnostics.arviz().power_scale_sense(values, *weights, *_POWERS)
+        lower, upper = (np.broadcast_to(own / own.sum(), values.shape) for own in weights)
+        found[name] = array_stats.power_scale_sense(values, lower, upper, *_POWERS)
     frame = pd.DataFrame(found, parameters.names)
     kinds = np.where(frame["likelihood"] >= _MARKED, "prior-data conflict", "strong prior")
     return frame.assign(diagnosis=np.where(frame["prior"] >= _MARKED, kinds, ""))

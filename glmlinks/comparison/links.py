@@ -26,6 +26,7 @@ from glmlinks.models.base import Model, model_of
 from glmlinks.models.bivariate import BivariateModel
 from glmlinks.numerics import Array
 from glmlinks.results import Results
+lazy from glmlinks.inference import plots
 
 #: The verdict's rule: this much AIC, or this many standard errors in an effect or a test error.
 _AIC_GAP, _EFFECT_GAP, _ERROR_GAP = 10, 1, 2
@@ -325,8 +326,6 @@ class LinkComparison(Summarized):
 
     def plot(self) -> Any:
         """Draw the links on a common scale and, after splits, box plots; return the figure."""
-        from glmlinks.inference import plots
-
         axes = plots.panels(4 if self._measures else 2, size=(4.2, 3.3))
         self.plot_links(axes[0])
         self.plot_links(axes[1], difference=True)
@@ -336,8 +335,6 @@ class LinkComparison(Summarized):
 
     def plot_links(self, ax: Any = None, difference: bool = False) -> Any:
         """Draw the links, matched to the reference at 0.5; or their `difference` from it."""
-        from glmlinks.inference import plots
-
         (ax,) = plots.panels(1, ax)
         base = self.results[self.reference].model.family.links[0]
         index = base(0.5) + np.linspace(-5, 5, 301) * base.width
@@ -360,8 +357,6 @@ class LinkComparison(Summarized):
 
     def plot_splits(self, measure: str = "test_error", ax: Any = None) -> Any:
         """Draw box plots of a measure over the splits, and return the figure."""
-        from glmlinks.inference import plots
-
         values = self._measure(measure)
         (ax,) = plots.panels(1, ax)
         ax.boxplot(

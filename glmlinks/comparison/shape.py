@@ -24,6 +24,7 @@ from glmlinks.links import ArandaOrdaz, Link, StudentT
 from glmlinks.models.base import Model
 from glmlinks.numerics.parallel import serial_blas
 from glmlinks.results import Results
+lazy from glmlinks.inference import plots
 
 
 @dataclass(frozen=True)
@@ -172,8 +173,6 @@ class LinkProfile(Summarized):
 
     def plot(self, ax: Any = None, alpha: float = 0.05) -> Any:
         """Draw the profile, with the level that bounds the interval, and return the figure."""
-        from glmlinks.inference import plots
-
         (ax,) = plots.panels(1, ax)
         drop, top = critical_value(alpha) ** 2 / 2, self._height(self._best)
         near = [s for s in sorted(self._fits) if self._height(s) > top - 3 * drop]

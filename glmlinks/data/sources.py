@@ -19,6 +19,7 @@ from glmlinks.data.reading.foreign import headers
 from glmlinks.data.reading.table import Table
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import parallel_map
+lazy from glmlinks.data.distributed import PartitionedTable
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,6 @@ class Source:
 def open_table(data: Any) -> Any:
     """A `Table`, or its stand-in for a Dask DataFrame."""
     if hasattr(data, "to_delayed") and hasattr(data, "columns"):
-        from glmlinks.data.distributed import PartitionedTable
-
         return PartitionedTable(data)
     return Table(data)
 

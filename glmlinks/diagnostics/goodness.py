@@ -20,6 +20,7 @@ from glmlinks.inference.fitted import Inference, remembered
 from glmlinks.inference.hypotheses import HypothesisTest
 from glmlinks.inference.roc import Roc
 from glmlinks.numerics import Array
+lazy from glmlinks.inference import plots
 
 
 @dataclass(frozen=True, repr=False)
@@ -170,8 +171,6 @@ def require_binomial(fit: Fit, consequence: str) -> None:
 
 def plot_all(outcomes: list[Scored]) -> Any:
     """For each outcome a row of four panels: ROC curve, accuracy, calibration and residuals."""
-    from glmlinks.inference import plots
-
     axes = plots.panels(4 * len(outcomes), columns=4)
     for own, row in zip(outcomes, np.reshape(axes, (-1, 4)), strict=True):
         curve = Roc(own)

@@ -20,6 +20,8 @@ from glmlinks.inference.estimates import Estimates
 from glmlinks.inference.uncertainty import IDENTITY
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
+lazy from glmlinks.data.distributed import lazy_per_row
+lazy from glmlinks.effects import curves
 
 
 class Reports:
@@ -173,8 +175,6 @@ class Reports:
             refuse_stray_offset(offset)
             return self._subject.dataset.per_row(task.of_dataset, [t.label for t in task.targets])
         if hasattr(data, "map_partitions"):
-            from glmlinks.data.distributed import lazy_per_row
-
             return lazy_per_row(data, task.of_data, [t.label for t in task.targets])
         frame = task.of_data(data)
         return frame if spec.formula or isinstance(data, pd.DataFrame) else frame.to_numpy()
@@ -443,7 +443,6 @@ class Reports:
         -------
         matplotlib Figure
         """
-        from glmlinks.effects import curves
 
         def predict(atexog: Any, by: Any) -> Estimates:
             return self.get_prediction(None, which, given, atexog=atexog, at=at, by=by)

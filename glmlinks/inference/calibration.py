@@ -16,6 +16,7 @@ from glmlinks.inference.uncertainty import DeltaMethod, critical_value
 from glmlinks.numerics import Array, linalg
 from glmlinks.numerics.newton import Evaluation, maximize
 from glmlinks.numerics.splines import restricted_cubic
+lazy from glmlinks.inference import plots
 
 NAMES = ["brier", "intercept", "slope"]
 
@@ -152,7 +153,5 @@ class Calibration(Estimates):
 
     def plot(self, ax: Any = None, alpha: float | None = None, groups: int = 10) -> Any:
         """Draw the `curve`, and the observed shares in so many `groups`; return the figure."""
-        from glmlinks.inference import plots
-
         scored, curve = self._recalibration.scored, self.curve(alpha or 0.05)
         return plots.calibration(scored.bins(groups), scored.design_effect(groups)[0], curve, ax)

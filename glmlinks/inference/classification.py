@@ -12,6 +12,7 @@ from scipy import linalg, special
 from glmlinks.data.formula.transforms import quantiles
 from glmlinks.inference.hypotheses import HypothesisTest
 from glmlinks.numerics import Array, Numeric
+lazy from glmlinks.inference import plots
 
 _MOST_COUNTS = 60
 NO_UNITS = (
@@ -310,8 +311,6 @@ class Scored:
 
     def plot_residuals(self, count: int | None, ax: Any) -> Any:
         """Draw the mean residuals in so many `bins`."""
-        from glmlinks.inference import plots
-
         count = count or int(np.clip(np.sqrt(self.levels["individuals"].sum()), 3, 60))
         return plots.binned_residuals(self.bins(count), self.design_effect(count)[0], ax)
 

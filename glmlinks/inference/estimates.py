@@ -18,6 +18,7 @@ from glmlinks.inference.legend import Legend, Patterns, Row, chosen, omission_no
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.inference.uncertainty import COLUMNS, Sampled, Uncertainty
 from glmlinks.numerics import Array
+lazy from glmlinks.inference import plots
 
 _ROWS_SHOWN = 20
 #: The most rows that have a covariance matrix, and that are compared in pairs.
@@ -206,8 +207,6 @@ class Estimates(Summarized):
         -------
         matplotlib Figure
         """
-        from glmlinks.inference import plots
-
         frame = self.summary_frame(alpha)
         frame = frame.astype(dict.fromkeys(self._categories, object))
         is_basis = np.array([row.is_basis for row in self.legend.rows], dtype=bool)

@@ -15,6 +15,7 @@ from glmlinks.inference.legend import Legend, Row
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.inference.uncertainty import DeltaMethod, critical_value
 from glmlinks.numerics import Array
+lazy from glmlinks.inference import plots
 
 
 class Roc(Summarized):
@@ -132,15 +133,11 @@ class Roc(Summarized):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the curve, on `ax` if one is given, and return the figure."""
-        from glmlinks.inference import plots
-
         label = "AUC {:.3f} ({:.3f} to {:.3f})".format(self.auc, *self.conf_int())
         return plots.roc(self.summary_frame(), label, ax)
 
     def plot_accuracy(self, ax: Any = None) -> Any:
         """Draw accuracy and the two rates against the cutoff, and return the figure."""
-        from glmlinks.inference import plots
-
         return plots.accuracy(self.summary_frame(), ax)
 
 

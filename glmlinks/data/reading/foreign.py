@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy import pyarrow
 
 
 def to_frame(data: Any) -> pd.DataFrame:
@@ -54,8 +55,6 @@ def to_column(values: Any) -> Any:
         return np.array(values, dtype=object)  # pandas would round integers to floats
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
-        import pyarrow
-
         return _from_arrow(pyarrow.array(values)).array  # a dictionary, with its order
     return values
 

@@ -28,6 +28,7 @@ from glmlinks.models.mixed.predictions import MixedPredictor
 from glmlinks.numerics import Array
 from glmlinks.numerics.parallel import serial_blas
 from glmlinks.results import Results
+lazy from glmlinks.inference import plots
 
 #: So few crossed effects get a quadrature too, while 7 to their power times the rows is this small.
 _MOST_EXACT_EFFECTS, _MOST_EXACT_WORK = 5, 5 * 10**5
@@ -91,8 +92,6 @@ class QuadratureResults(Results):
     def _caterpillar(
         self, means: pd.DataFrame, spreads: pd.DataFrame, alpha: float, ax: Any
     ) -> Any:
-        from glmlinks.inference import plots
-
         return plots.caterpillar(means, critical_value(alpha) * spreads, ax)
 
 
