@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
-from statsmodels.iolib import summary2
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, SpecificationWarning
 
@@ -360,7 +359,7 @@ class Results(Reports, Performance, Saved, LikelihoodModelResults, stored_as="re
 
     def summary2(
         self, title: str | None = None, alpha: float = 0.05, float_format: str = "%.4f"
-    ) -> summary2.Summary:
+    ) -> tables.Summary2:
         """The summary as statsmodels' second kind, whose ``tables`` are DataFrames.
 
         Parameters
