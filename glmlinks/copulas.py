@@ -70,7 +70,7 @@ class Elliptical(Copula):
         self, links: Sequence[Link], indices: Sequence[Jet], signs: Sequence[Numeric], u: Jet
     ) -> Jet:
         """See `Copula.log_cell`."""
-        (h, h_rest), (k, k_rest) = map(self._quantile, links, indices, signs)
+        (h, h_rest), (k, k_rest) = map(self._quantile, links, indices, signs, strict=True)
         cell = bivariate.log_cdf_jet(h, k, u, self.df, signs[0] * signs[1])
         return (
             cell if h_rest is None and k_rest is None else cell + (h_rest or 0.0) + (k_rest or 0.0)

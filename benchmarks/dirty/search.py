@@ -12,7 +12,7 @@ from scipy import special
 def of_rows(loglike, designs):
     """The objective of per-row log-likelihoods in a few indices, differentiated by differences."""
     edges = np.cumsum([0] + [x.shape[1] for x in designs])
-    slots = list(map(slice, edges, edges[1:]))
+    slots = [slice(*ends) for ends in itertools.pairwise(edges)]
 
     def objective(points):
         indices = [points[:, slot] @ x.T for slot, x in zip(slots, designs, strict=True)]

@@ -75,7 +75,8 @@ class Independence:
                 np.concatenate(pair, axis=1) for pair in zip(self.state, proposals, strict=True)
             ]
         bars = proposals[3] + self.rng.standard_exponential(proposals[3].shape)
-        picks = np.array(list(map(_accepted, proposals[3].tolist(), bars.tolist())))[:, -count:]
+        walks = map(_accepted, proposals[3].tolist(), bars.tolist(), strict=True)
+        picks = np.array(list(walks))[:, -count:]
         kept = [x[np.arange(chains)[:, None], picks] for x in proposals]
         self.state = [x[:, -1:] for x in kept]  # type: ignore[assignment]
         return Draws(kept[0], kept[1], kept[2], np.zeros((chains, count), dtype=bool))

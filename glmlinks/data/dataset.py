@@ -231,7 +231,9 @@ def conditioned(spec: Specification, sample: Sample) -> tuple[Specification, Sam
     if not all(design.kept.all() for design in designs):
         masks = [design.kept for design in designs]
         sample = sample.map(
-            lambda rows: replace(rows, designs=tuple(map(keep_columns, rows.designs, masks)))
+            lambda rows: replace(
+                rows, designs=tuple(map(keep_columns, rows.designs, masks, strict=True))
+            )
         )
     equations = (replace(eq, design=d) for eq, d in zip(spec.equations, designs, strict=True))
     return replace(spec, equations=tuple(equations)), sample

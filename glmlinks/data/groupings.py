@@ -83,7 +83,7 @@ def learn_groupings(
 
     Of records in pieces, those are `Records.labelled_only`, with at `most` so many rows.
     """
-    every = list(dict.fromkeys(name for own in names for name in own))
+    every = list(dict.fromkeys(*own for own in names))
     records = records.labelled_only(list(map(label_key, every)), most)
     labels: Mapping[str, pd.Categorical] = {
         name: cols.labels(name, records.options[label_key(name)]) for name in every

@@ -294,18 +294,21 @@ def _stack(upper: Sample, lower: Sample) -> Sample:
     def join(a: Array | None, b: Array | None) -> Any:
         return None if a is None or b is None else np.concatenate([a, b])
 
+    def join_each(a: tuple, b: tuple) -> Any:
+        return tuple(map(join, a, b, strict=True))
+
     if "groups" in upper.labels:
         ours, theirs = upper.labels["groups"], lower.labels["groups"]
         codes = join(ours.codes, theirs.codes.astype(int) + len(ours.categories))
         upper = replace(upper, labels={"groups": categorical(codes)})
     if (a := upper.random) and (b := lower.random):
-        codes, slopes = tuple(map(join, a.codes, b.codes)), tuple(map(join, a.slopes, b.slopes))
-        upper = replace(upper, random=RandomRows(codes, slopes))
+        random = RandomRows(join_each(a.codes, b.codes), join_each(a.slopes, b.slopes))
+        upper = replace(upper, random=random)
     each = ("designs", "offsets", "successes", "failures")
     return replace(
         upper,
         size=upper.size + lower.size,
         frequency=join(upper.frequency, lower.frequency),
         sampling=join(upper.sampling, lower.sampling),
-        **{name: tuple(map(join, getattr(upper, name), getattr(lower, name))) for name in each},  # type: ignore[arg-type]
+        **{name: join_each(getattr(upper, name), getattr(lower, name)) for name in each},
     )

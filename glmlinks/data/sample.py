@@ -1,6 +1,7 @@
 """The arrays of a fit, and the one pass over them in blocks of whole units."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -402,7 +403,7 @@ class Sample:
         ordered = codes[order]
         marks = [rows.start for rows in row_slices(self.size, size)]
         edges = [*np.unique(np.searchsorted(ordered, ordered[marks])).tolist(), self.size]
-        slices = list(map(slice, edges, edges[1:]))
+        slices = [slice(*ends) for ends in itertools.pairwise(edges)]
         return [*slices] if (ordered == codes).all() else [order[rows] for rows in slices]
 
     def unit_keys(self, keys: Array) -> Array:

@@ -90,13 +90,13 @@ class Source:
         side = self.sides[equation]
         if isinstance(side, Design):
             return [factor.expression for factor in side.factors]
-        return [self.factors[name] for name in dict.fromkeys(n for term in side for n in term)]
+        return [self.factors[name] for name in dict.fromkeys(*term for term in side)]
 
     def expressions_without(self, outcomes: Container[int]) -> list[Expression]:
         """All responses and then all factors, but for those of some outcomes."""
         groups = [parts for j, (_, parts) in enumerate(self.responses) if j not in outcomes]
         groups += [tuple(self.expressions(k)) for k in range(len(self.sides)) if k not in outcomes]
-        return [expression for group in groups for expression in group]
+        return [*group for group in groups]
 
 
 def open_table(data: Any) -> Any:

@@ -60,7 +60,7 @@ class JumpFinder:
     def of_switch(self, switch: Step) -> Crossings | None:
         """The crossings of a switch; None if it has none, or comes round as a weekday does."""
         spans = self.steps.spans([switch])
-        grid = self._grid([end for span in spans.values() for end in span])
+        grid = self._grid([*span for span in spans.values()])
         crossings = _crossings_of_switch(switch.expression, self.name, {}, grid[:-1], grid[1:])
         return crossings if 0 < len(crossings) <= max(2, len(spans) - 1) else None
 

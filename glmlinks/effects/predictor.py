@@ -125,7 +125,7 @@ class Predictor:
     def cones(self) -> list[Cone | None]:
         """What separation and aliasing leave undetermined, over all columns of each design."""
         designs = [equation.design for equation in self.spec.equations]
-        return list(map(_whole_cone, designs, self.separation))
+        return list(map(_whole_cone, designs, self.separation, strict=True))
 
     def log_probability(self, indices: Indices, event: Event) -> Jet:
         """The log-probability of an event; an infinite index makes its outcome certain."""

@@ -169,7 +169,7 @@ def by_row(
         _in_chunks, summaries, rows.fixed, rows.gaps, params, predictor.family.cost
     )
     return np.concatenate(
-        [x for block in rows.block.each(lambda b: list(chunks(b))) for x in block], axis=1
+        [*parts for parts in rows.block.each(lambda block: list(chunks(block)))], axis=1
     )
 
 

@@ -27,7 +27,7 @@ class Fences:
     @classmethod
     def of(cls, sample: Sample) -> Fences | None:
         """The fences of a sample; None if no row lies outside them."""
-        ranges = sample.reduce(_ranges, lambda a, b: list(map(np.maximum, a, b)))
+        ranges = sample.reduce(_ranges, lambda a, b: list(map(np.maximum, a, b, strict=True)))
         bulks = (sample.thinned or sample).sum(functools.partial(_bulks, ranges))
         columns, centres, reaches = [], [], []
         for (below, above), (count, centre, spread) in zip(ranges, bulks, strict=True):

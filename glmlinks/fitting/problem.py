@@ -229,7 +229,10 @@ def without_certain(dataset: Dataset, cones: Cones) -> Sample:
 
     def hide(rows: Sample) -> Sample:
         masks = [None if cone is None else ~certain(cone, rows, j) for j, cone in enumerate(cones)]
-        won, lost = (tuple(map(weigh, masks, counts)) for counts in (rows.successes, rows.failures))
+        won, lost = (
+            tuple(map(weigh, masks, counts, strict=True))
+            for counts in (rows.successes, rows.failures)
+        )
         return replace(rows, successes=won, failures=lost, is_binary=False)
 
     return sample.map(hide) if cones else sample

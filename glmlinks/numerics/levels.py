@@ -40,7 +40,7 @@ class Levels:
     def parts(self) -> list[slice]:
         """Each factor's place among all levels."""
         edges = [0, *itertools.accumulate(self.sizes)]
-        return list(map(slice, edges, edges[1:]))
+        return [slice(*ends) for ends in itertools.pairwise(edges)]
 
     @functools.cached_property
     def first(self) -> Levels:

@@ -138,7 +138,7 @@ def _pool(process: int, threads: int) -> ThreadPoolExecutor:
 def add(left: Any, right: Any) -> Any:
     """Add numbers, arrays, or tuples and lists of them; None stays None."""
     if isinstance(left, tuple | list):
-        return tuple(map(add, left, right))
+        return tuple(map(add, left, right, strict=True))
     return None if left is None else left + right
 
 

@@ -114,7 +114,9 @@ def _covariance(settings: dict[str, Any], dataset: Dataset) -> Covariance:
     kind = COVARIANCES[settings["cov_type"]][0]
     own = {key: settings[key] for key in _SETTINGS if key in settings and hasattr(kind, key)}
     if isinstance(columns := settings.get("clusters"), list):
-        own["ways"] = tuple(map(Grouping, columns, settings.get("labels", [None] * len(columns))))
+        own["ways"] = tuple(
+            map(Grouping, columns, settings.get("labels", [None] * len(columns)), strict=True)
+        )
     elif settings["cov_type"] == "cluster":  # format 1 had one way, with its labels among the rows
         labels = None if dataset.rows is None else dataset.rows.labels["cluster"]
         own["ways"] = (Grouping(columns or "", labels),)

@@ -442,7 +442,7 @@ class Laplace:
             term = self.family.random.terms[k]
             w, at = self.mode[at : at + term.size].reshape(term.levels, -1), at + term.size
             own = loadings(root, term.columns(rows.slopes[k].T))
-            terms += map(operator.mul, own, w[rows.codes[k]].T)
+            terms += map(operator.mul, own, w[rows.codes[k]].T, strict=True)
         shift = chain.variable([], 0.0, order)
         return functools.reduce(operator.add, terms, shift), len(chain.pieces) - 1
 

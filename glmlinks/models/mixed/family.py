@@ -203,7 +203,7 @@ class Mixed(Family):
 
     def blocks(self) -> list[ScalarBlock]:
         """A lone intercept comes with its intraclass correlation."""
-        blocks = [block for own in self.structure for block in own]
+        blocks = [*own for own in self.structure]
         if self.is_free:
             return [block.free() for block in blocks]
         is_alone = sum(block.size for block in blocks) == 1
@@ -241,7 +241,7 @@ class Mixed(Family):
             rows = SingleIndex(self.links[0]).loglike(indices, [], dataset.sample)
             spreads, steepening = moment_spreads(self.random, dataset.sample, rows, width)
         blocks, slopes = (
-            [block for own in self.structure for block in own],
+            [*own for own in self.structure],
             steepening * start[:count],
         )
         edges = np.cumsum([len(block.names) for block in blocks])[:-1]

@@ -68,7 +68,7 @@ class Responses:
         jets = [Jet.variable(index.value + shift, 0, order) for index in self.indices]
         if self.block is not None and self.block.has_counts:
             return [SingleIndex(self.links[0]).loglike(jets, [], self.block)]
-        return list(map(link_log_probability, self.links, jets, self.signs))
+        return list(map(link_log_probability, self.links, jets, self.signs, strict=True))
 
 
 class Terms:

@@ -108,7 +108,7 @@ class MixedPredictor(Predictor):
 
         def target(j: int, name: str) -> Target:
             def margin(indices: Indices) -> Jet:
-                columns = (x for own in self._columns(indices) for x in own)
+                columns = (*own for own in self._columns(indices))
                 pairs = zip(indices.shifts, columns, strict=True)
                 shifts = (effect if x is None else effect * x for effect, x in pairs)
                 return at_limit(sum(shifts, indices.linear[j]), indices.sides[j])
