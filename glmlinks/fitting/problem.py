@@ -228,7 +228,8 @@ def without_certain(dataset: Dataset, cones: Cones) -> Sample:
     sample, certain = dataset.sample, dataset.spec.observation.certain
 
     def hide(rows: Sample) -> Sample:
-        masks = [None if cone is None else ~certain(cone, rows, j) for j, cone in enumerate(cones)]
+        own = enumerate(cones[: len(rows.successes)])  # a scale or a first stage has no responses
+        masks = [None if cone is None else ~certain(cone, rows, j) for j, cone in own]
         won, lost = (
             tuple(map(weigh, masks, counts, strict=True))
             for counts in (rows.successes, rows.failures)
