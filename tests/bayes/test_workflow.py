@@ -177,5 +177,5 @@ def test_hamiltonian_monte_carlo_counts_its_divergences(monkeypatch):
     # A wall in the prior is too steep for any step.
     wall = Prior(coef={"x": stats.gennorm(200, 0, 0.5)})
     with pytest.warns(Warning) as caught:
-        posterior = sample(model, wall, draws=100)
+        posterior = sample(model, wall, draws=100, chains=16)
     assert posterior.divergences > 0 and any("diverged" in str(w.message) for w in caught)
