@@ -248,9 +248,9 @@ def _inside(inference: Inference) -> list[Array]:
         # This prior leaves each empty cell about half an event.
         finite = CauchyPrior().fit(fit.problem.at_limit(()), Controls(tol=1e-4, explores=False))
         null = fit.parameters.open_directions(fit.cones)
-        root = (
-            null @ inverse_root(null.T @ finite.hessian @ null) * np.sqrt(weight * inference.scale)
-        )
+        # Without the prior's curvature, which would swamp the likelihood's in a heavy tail.
+        hessian = fit.estimator.objective(finite.problem)(finite.theta, 2).hessian
+        root = null @ inverse_root(null.T @ hessian @ null) * np.sqrt(weight * inference.scale)
         theta = np.where(fit.on_boundary, np.clip(finite.theta, -3, 3), finite.theta)
         return [theta, fit.parameters.basis @ root]
     i = int(np.argmax(fit.on_boundary))

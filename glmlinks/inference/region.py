@@ -172,16 +172,25 @@ class _Path:
     ) -> float:
         constraint = {"type": kind, "fun": lambda x: bound(x)[0], "jac": lambda x: bound(x)[1]}
         step = np.zeros(self.size)
-        for _ in range(4):  # SLSQP can crawl on a stale curvature, which a restart forgets
+
+        def augmented(x: Array) -> list:
+            """Without a charge for missing the bound, SLSQP's line search can only crawl to it."""
+            (value, gradient), (gap, slope) = loss(x), bound(x)
+            gap = gap if kind == "eq" else min(gap, 0)
+            return [value + gap**2 / 2, gradient + gap * slope]
+
+        for _ in range(4):  # a restart forgets a stale curvature
             found = optimize.minimize(
-                loss,
+                augmented,
                 step,
                 jac=True,
                 method="SLSQP",
                 constraints=constraint,
                 options={"ftol": 1e-8, "maxiter": 50},
             )
-            if found.success:
+            # Far out in a heavy tail, a search ends on the bound with no descent left to it.
+            is_at_rest = (found.x == step).all() and abs(bound(step)[0]) < 1e-6
+            if found.success or is_at_rest:
                 return float(found.fun)
             step = found.x
         return np.nan

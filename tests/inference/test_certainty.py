@@ -44,6 +44,20 @@ def test_an_empty_cell_gets_likelihood_ratio_limits(link):
     assert "profile likelihood" in gap.summary_frame().attrs["notes"][-1]
 
 
+@pytest.mark.parametrize("link", ["t2", "cauchit"])
+@pytest.mark.parametrize(
+    ("won", "size", "empty"), [(3, 200, 50), (1, 30, 30), (300, 1000, 40), (10, 5000, 1000)]
+)
+def test_heavy_tails_give_an_empty_cell_the_same_test_and_limits(link, won, size, empty):
+    cells = {"arm": ["a", "b"], "won": [won, 0], "n": [size, empty]}
+    gap = gl.BinomialModel.from_formula(TWO_ARMS, cells, link=link).fit().contrast({"arm": "b"})
+    table = [[won, size - won], [0, empty]]
+    close(gap.pvalues, stats.chi2_contingency(table, False, "log-likelihood").pvalue, 1e-4)
+    # The difference is least where the empty cell's risk is zero.
+    heights = stats.binom.logpmf(won, size, [won / size, -gap.conf_int()[0, 0]])
+    close(heights[0] - heights[1], HALF_CHI_SQUARE, 1e-4)
+
+
 def test_a_fit_that_fails_is_not_taken_for_a_limit():
     def root_drop(value):
         return np.nan if 0.5 < value < 2.5 else value
