@@ -263,11 +263,14 @@ def _line_search(
     objective: Objective, point: Array, here: Evaluation, step: Array, order: int
 ) -> tuple[Array, Evaluation] | None:
     """Shorten `step` until the value rises, as far as its own error lets us tell."""
+    # Round-off excuses only a step that promised little. Any step is lost in it once it is short.
+    is_slight = here.gradient @ step < 1e-6 * (1 + abs(here.value))
+    round_off = 1e-13 * abs(here.value) * (1 if is_slight else -1)
     for _ in range(30):
         there, promised = objective(point + step, order), here.gradient @ step
         if there.is_finite():
             rise = there.value - here.value
-            if rise >= 1e-4 * promised - 1e-13 * abs(here.value):
+            if rise >= 1e-4 * promised - round_off:
                 return point + step, there
             # Near the top, quadrature error can hide a rise that the slope still shows.
             if max(promised, -rise) < 1e-3 and abs(there.gradient @ step) < promised / 2:

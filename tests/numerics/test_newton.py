@@ -36,3 +36,14 @@ def test_a_flat_ridge_is_not_convergence():
         return Evaluation(-1 - x.sum() ** 2, np.full(2, -2 * x.sum()), np.full((2, 2), -2.0))
 
     assert maximize(objective, np.array([1.0, 2.0])).status is Status.FLAT
+
+
+def test_a_gradient_that_the_values_do_not_bear_out_ends_the_search_at_once():
+    points = []
+
+    def objective(point, order):
+        points.append(point)
+        return Evaluation(-100 - 1e-3 * point.sum(), np.ones(1), -100 * np.eye(1))
+
+    assert maximize(objective, np.ones(1)).status is Status.STUCK
+    assert len(points) < 40
