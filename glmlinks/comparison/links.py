@@ -19,6 +19,7 @@ from glmlinks.fitting.fit import Estimator
 from glmlinks.fitting.separation import SeparationWarning
 from glmlinks.fitting.standardized import Standardized
 from glmlinks.inference.covariance import Covariance
+from glmlinks.inference.limits import without_limits
 from glmlinks.inference.summary import Section, Summarized, Summary
 from glmlinks.inference.tables import data_notes
 from glmlinks.links import resolve
@@ -413,7 +414,10 @@ class LinkComparison(Summarized):
     def _effects(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         if not self.results[self.reference].model.spec.variables:
             return (pd.DataFrame(columns=list(self.results), dtype=float),) * 2
-        frames = {name: fit.get_margeff().summary_frame() for name, fit in self.results.items()}
+        frames = {
+            name: type(fit)(fit.model, without_limits(fit.inference)).get_margeff().summary_frame()
+            for name, fit in self.results.items()
+        }
         labels = frames[self.reference]
         index = labels["term"] + (": " + labels["contrast"]).where(
             labels["contrast"] != "dy/dx", ""

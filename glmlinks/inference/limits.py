@@ -174,6 +174,15 @@ def region(inference: Inference) -> Region | None:
     return Region(inference.delta, basis, starts, held, objective, is_curved(inference))
 
 
+def without_limits(inference: Inference) -> Inference:
+    """For effects and their errors alone: likelihood-ratio limits, which are slow, are NaN."""
+    if (found := region(inference)) is None:
+        return inference
+    plain = replace(inference)
+    plain.cache.update(inference.cache, region=replace(found, objective=None))
+    return plain
+
+
 def _can_profile(inference: Inference) -> bool:
     return (
         inference.profiles

@@ -79,6 +79,16 @@ def test_separated_splits_are_counted_and_kept(murder):
     assert comparison.test_error.notna().all(axis=None)
 
 
+@pytest.mark.filterwarnings("ignore::glmlinks.SeparationWarning")
+def test_effects_under_separation_are_those_of_each_fit(murder):
+    comparison = gl.compare_links(gl.logit(MURDER, murder), ["logit", "probit"])
+    for link, results in comparison.results.items():
+        own = results.get_margeff()
+        close(comparison.effects[link].to_numpy(), own.estimate)
+        close(comparison.effect_errors[link].to_numpy(), own.std_error)
+        assert np.isnan(own.std_error).any() and np.isfinite(own.conf_int()).all()
+
+
 def test_groups_stay_whole():
     population = splits.Population.of(build("random intercept"), 0.3)
     test = population.part(population.draw(np.random.SeedSequence(1)))
