@@ -28,7 +28,7 @@ class Density:
     def __init__(self, problem: Problem, log_prior: LogPrior) -> None:
         self.problem, self.log_prior, self.kernel = problem, log_prior, problem.kernel
         self.whole, self.sample = problem.sample, problem.sample.collapsed
-        self.work = self.sample.size * problem.family.cost
+        self.work = self.sample.size * problem.family.cost + problem.family.overhead
         self.constant = problem.dataset.sample.totals.log_combinations
 
     def without(self, unit: int) -> Density:

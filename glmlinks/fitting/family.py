@@ -52,6 +52,8 @@ class Family:
     scalars : tuple of Scalar
     cost : int
         Roughly how many link evaluations a row takes, which sets the size of batches.
+    overhead : int
+        What each parameter vector takes besides, in the same unit, even within a batch.
     finest_tol : float
         A search with a finer tolerance would be lost in the errors of its approximation.
     has_costly_profiles : bool
@@ -81,7 +83,7 @@ class Family:
 
     links: tuple[Link, ...]
     scalars: tuple[Scalar, ...] = ()
-    cost = 1
+    cost, overhead = 1, 0
     finest_tol = 0.0
     has_costly_hessian = is_concave = is_binomial = is_least_squares = has_dependent_trials = False
     can_stack = has_limit = True

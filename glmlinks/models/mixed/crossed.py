@@ -65,6 +65,11 @@ class Crossed(Mixed):
         return len(self.points) == 2
 
     @property
+    def overhead(self) -> int:  # type: ignore[override]
+        """Each parameter vector has a search of its own for the mode."""
+        return 0 if self.is_exact else 10**5
+
+    @property
     def dimensions(self) -> list[int]:
         """See `Mixed.dimensions`."""
         return [self.effect_count, super().dimensions[-1]][-len(self.points) :]
