@@ -532,11 +532,11 @@ def _mirror(parts: Derivatives, sign: Numeric = -1.0) -> Derivatives:
 
 
 def _real(values: ArrayLike) -> Array:
-    values = np.asarray(values)
-    if values.dtype.kind == "c":
+    array = np.asarray(values)
+    if array.dtype.kind == "c":
         # statsmodels tries complex steps first and takes this error as "use real ones".
         raise TypeError("Links take real numbers only.")
-    return values.astype(float, copy=False)
+    return array.astype(float, copy=False)
 
 
 def _inside(p: ArrayLike) -> Array:

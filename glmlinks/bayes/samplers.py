@@ -183,6 +183,6 @@ class Hamiltonian:
         self.theta = np.where(moves[:, None], theta, self.theta)
         self.here = tuple(
             np.where(moves, new.T, old.T).T for new, old in zip(there, self.here, strict=True)
-        )  # type: ignore[assignment]
+        )
         self.bar.update(chains)
         return float(chance.mean())

@@ -43,9 +43,9 @@ def rowwise_slope(function: Callable[[Array, Array | slice], Array], x: Array) -
         # Once round-off makes things worse, a fair estimate is the best there will be.
         tolerance = np.where(better, 1e-7, 1e-3)
         unsettled = ~(best_error[rows] <= tolerance * np.abs(best[rows]).max(axis=1))
-        rows, step = np.arange(len(x))[rows][unsettled], step[unsettled] / 32
-        if not len(rows):
+        if not unsettled.any():
             return best
+        rows, step = np.arange(len(x))[rows][unsettled], step[unsettled] / 32
     assert best is not None
     best[rows] = np.where(improvements[rows, None] > 1, best[rows], np.nan)
     for side in (1, -1):

@@ -32,7 +32,8 @@ def log_rising_ratio(log_base: Jet, count: Array) -> Jet:
 
 
 def _by_factors(log: Array, k: Array, order: int) -> list[Array]:
-    inverse, excess, slope, bend = np.exp(-log), *np.zeros((3, *log.shape))
+    inverse = np.exp(-log)
+    excess, slope, bend = np.zeros((3, *log.shape))
     for j in range(1, int(k.max(initial=0))):
         x = inverse * ((k > j) * float(j))
         factor = 1 + x
