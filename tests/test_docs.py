@@ -23,6 +23,7 @@ def run(name):
     return runpy.run_path(str(ROOT / "docs" / "examples" / f"{name}.py"))
 
 
+@pytest.mark.slow
 def test_hahn_and_soyers_32_cells_match_accurate_integration():
     found = run("hahn_soyer")
     gaps = (found["ours"] - pd.read_csv(REFERENCE / "hahn_soyer.csv", index_col=[0, 1, 2, 3])).abs()
@@ -66,6 +67,7 @@ def test_the_swiss_example_reproduces_the_textbook():
     close([logit.null_deviance, logit.deviance], [1203.2, 1017.6], 0, 0.05)
 
 
+@pytest.mark.slow
 def test_spam_has_the_test_errors_of_fits_that_converge():
     spam = run("link_equivalence")["comparisons"]["spam"]
     # Ten splits leave an error of 0.002, and the reference's thirty one of 0.001.

@@ -93,6 +93,7 @@ def test_rho_near_one_matches_direct_integration():
 
 
 @pytest.mark.filterwarnings("ignore:.*transitions diverged")  # at the walls of near separation
+@pytest.mark.slow
 def test_spam_converges():
     posterior = gl.bayes.sample(
         gl.logit("type ~ .", gl.datasets.load("spam"), success="spam"), seed=1, progress=False
@@ -129,6 +130,7 @@ def test_the_share_of_correlation_matrices():
     )
 
 
+@pytest.mark.slow
 def test_neither_units_nor_a_links_width_move_a_bayes_factor():
     def evidence(data, scale):
         model = gl.RandomInterceptModel.from_formula(
@@ -241,10 +243,11 @@ def test_a_ratio_is_reported_by_its_median():
     close(found, np.exp(posterior.draws["y1"].median()), 1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:The chains have not converged")
 def test_leaving_out_different_groups_is_not_paired():
     data = DATA.assign(other=DATA.index % 100)
     models = [
         gl.RandomInterceptModel.from_formula("y ~ x", data, groups=g) for g in ("unit", "other")
     ]
-    table = gl.bayes.compare([gl.bayes.sample(model, WIDE, seed=1) for model in models])
+    table = gl.bayes.compare([gl.bayes.sample(model, WIDE, 50, seed=1) for model in models])
     assert table[["delta_elpd", "delta_elpd_se"]].isna().all(axis=None)

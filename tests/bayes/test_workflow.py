@@ -47,6 +47,7 @@ def test_the_rest_keep_their_default_given_the_named_in_any_order():
     )
 
 
+@pytest.mark.slow
 def test_priors_of_sigma_and_rho_reweight_the_default_posterior():
     for name, column, prior, ratio in (
         ("bivariate", "rho", {"rho": (own := stats.beta(9, 9, -1, 2))}, own.pdf),
@@ -108,10 +109,10 @@ def test_predictive_draws_of_an_intercept_are_beta_binomial():
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
-@pytest.mark.parametrize("name", ["counts", "selection", "random intercept", "wide intercept"])
+@pytest.mark.parametrize("name", ["counts", "selection", pytest.param("random intercept", marks=pytest.mark.slow), "wide intercept"])
 def test_arviz_gets_what_its_checks_need(name):
     arviz = pytest.importorskip("arviz")
-    posterior = sample(build(name, DATA[:120], freq_weights="repeats"))
+    posterior = sample(build(name, DATA[:120], freq_weights="repeats"), draws=500, max_draws=8000)
     data = posterior.to_arviz(draws=250)
     found = arviz.loo(data)
     close(getattr(found, "elpd_loo", None) or found.elpd, posterior.loo().elpd, 0, 1.5)

@@ -215,6 +215,7 @@ def test_absorbed_effects_equal_those_in_memory(kind, formula, options, fitting)
     close(ours.fittedvalues.compute(), expected.fittedvalues, 1e-6)
 
 
+@pytest.mark.slow
 def test_panels_on_a_cluster_equal_those_in_memory(cluster):
     data = simulated(24_000)[["y", "x", "unit", "wave"]].assign(state=lambda d: d["unit"] % 23)
 

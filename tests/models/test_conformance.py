@@ -266,7 +266,8 @@ def test_links_can_be_compared_and_the_posterior_sampled(name):
         with pytest.raises(ValueError, match=r"no (binomial )?likelihood|absorbed|default prior"):
             gl.bayes.sample(model)
         return
-    results, posterior = model.fit(), gl.bayes.sample(model, seed=1, progress=False)
+    results = model.fit()
+    posterior = gl.bayes.sample(model, draws=500, max_draws=40_000, seed=1, progress=False)
     assert posterior.converged
     assert np.abs((posterior.params - results.params) / results.bse).max() < 0.8
     close([posterior.dic().dic, posterior.waic().ic], [results.aic] * 2, 0.02)

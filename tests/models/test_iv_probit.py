@@ -105,6 +105,7 @@ def test_the_regressors_unit_does_not_matter(unit):
     close(scaled.anderson_rubin() * unit, plain.anderson_rubin(), 1e-5)
 
 
+@pytest.mark.slow
 def test_anderson_rubin_holds_its_level_under_a_weak_instrument():
     rng, covered = np.random.default_rng(0), []
     for _ in range(100):

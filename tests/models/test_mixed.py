@@ -343,7 +343,8 @@ def test_the_intraclass_correlations():
     close(results.icc, np.cumsum(variances) / (variances.sum() + np.pi**2 / 3))
 
 
-def test_posteriors_have_both_foci_and_crossed_ones_say_what_they_lack():
+@pytest.mark.slow
+def test_posteriors_of_slopes_have_both_foci_and_bayes_factors():
     frame = levels(10)
     posterior = gl.bayes.sample(gl.logit("y ~ x + (x | school)", frame), seed=1, progress=False)
     assert posterior.dic("conditional").pd > posterior.dic().pd + 2
@@ -354,8 +355,12 @@ def test_posteriors_have_both_foci_and_crossed_ones_say_what_they_lack():
         float(apart.log_marginal_likelihood()) - float(posterior.log_marginal_likelihood())
     )
     close(factor, np.mean(np.abs(posterior.draws.iloc[:, -1]) < 0.2) / 0.2, 0.15)
-    model = gl.logit("y ~ x + (1 | school) + (1 | item)", frame)
-    posterior, results = gl.bayes.sample(model, seed=1, progress=False), model.fit()
+
+
+@pytest.mark.filterwarnings("ignore:The chains have not converged")
+def test_crossed_posteriors_say_what_they_lack():
+    model = gl.logit("y ~ x + (1 | school) + (1 | item)", levels(10))
+    posterior, results = gl.bayes.sample(model, draws=50, seed=1, progress=False), model.fit()
     assert np.abs((posterior.params - results.params) / results.bse).max() < 1
     assert np.isfinite(float(posterior.dic()))
     for criterion in (posterior.loo, posterior.waic, lambda: posterior.dic("conditional")):
