@@ -109,7 +109,15 @@ def test_predictive_draws_of_an_intercept_are_beta_binomial():
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
-@pytest.mark.parametrize("name", ["counts", "selection", pytest.param("random intercept", marks=pytest.mark.slow), "wide intercept"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "counts",
+        "selection",
+        pytest.param("random intercept", marks=pytest.mark.slow),
+        "wide intercept",
+    ],
+)
 def test_arviz_gets_what_its_checks_need(name):
     arviz = pytest.importorskip("arviz")
     posterior = sample(build(name, DATA[:120], freq_weights="repeats"), draws=500, max_draws=8000)
