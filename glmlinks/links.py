@@ -510,13 +510,14 @@ def _log_logistic(z: Array, order: int) -> list[Array]:
 
 def _log_gumbel(z: Array, order: int) -> list[Array]:
     """``log(1 - exp(-exp(z)))`` and its derivatives."""
-    hazard = np.exp(np.minimum(z, 10))  # all three underflow to zero before this
+    capped = np.minimum(z, 10)  # all three underflow to zero before this
+    hazard = np.exp(capped)
     probability, survival = -np.expm1(-hazard), np.exp(-hazard)
     tiny = z < -40
     value = np.where(z < 0, np.log(probability), np.log1p(-survival))
     parts = [np.where(tiny, z, value) if tiny.any() else value]
     if order >= 1:
-        slope = hazard * survival / probability
+        slope = np.exp(capped - hazard) / probability
         parts.append(np.where(tiny, 1.0, slope) if tiny.any() else slope)
     if order == 2:
         square = hazard * hazard

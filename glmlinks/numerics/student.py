@@ -76,8 +76,7 @@ def log_cdf(t: Array, df: float, order: int = 0) -> list[Array]:
     probability = np.abs(upper - tail)
     result = [np.log(probability) + (np.abs(upper - probability) - tail) / probability]
     if order >= 1:
-        density = 1 / (np.pi * (1 + t * t)) if df == 1 else np.exp(log_density(t, df))
-        result.append(density / probability)
+        result.append(np.exp(log_density(t, df)) / probability)
     if order == 2:
         result.append(result[1] * (log_density_slope(t, df) - result[1]))
     far = np.flatnonzero(t < (-5 if df > 12 else -1e15))
